@@ -1,0 +1,51 @@
+"""Optimisation and estimation in the geometry that a problem already has."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dualflat import families, geometry
+    from dualflat._errors import BoundaryWarning, DomainError
+    from dualflat.models._distribution import Distribution
+    from dualflat.optimize._driver import Status
+    from dualflat.optimize._minimize import minimize
+    from dualflat.optimize._online import OnlineLearner
+    from dualflat.problems._mixing_weights import mixing_weights
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoundaryWarning",
+    "Distribution",
+    "DomainError",
+    "OnlineLearner",
+    "Status",
+    "families",
+    "geometry",
+    "minimize",
+    "mixing_weights",
+]
+
+# Each name loads its module on first use, so `minimize` brings in neither scikit-learn nor Numba.
+_HOMES = {
+    "BoundaryWarning": "_errors",
+    "Distribution": "models._distribution",
+    "DomainError": "_errors",
+    "OnlineLearner": "optimize._online",
+    "Status": "optimize._driver",
+    "minimize": "optimize._minimize",
+    "mixing_weights": "problems._mixing_weights",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'dualflat' has no attribute {name!r}")
+    if name not in _HOMES:
+        return import_module(f"dualflat.{name}")
+    globals()[name] = getattr(import_module(f"dualflat.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,56 @@
+"""Array API plumbing: one namespace, floating dtype and device for a call's arguments."""
+
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+def as_array(x: Any) -> tuple[Namespace, Array]:
+    """Return x as a floating array of its own library (NumPy, for a list), and that library."""
+    if isinstance(x, np.ndarray | np.generic) or not compat.is_array_api_obj(x):
+        # NumPy follows the standard itself, and is quicker than its wrapper.
+        x = np.asarray(x)
+        return np, x if x.dtype.kind in "fc" else x.astype(np.float64)
+    xp = compat.array_namespace(x)
+    if not xp.isdtype(x.dtype, ("real floating", "complex floating")):
+        x = xp.astype(x, xp.asarray(0.0).dtype)
+    return xp, x
+
+
+def like(xp: Namespace, value: Any, x: Array) -> Array:
+    """Return `value` with the library, dtype and device of x."""
+    if xp is not np and type(value) is type(x):
+        return xp.astype(value, x.dtype, copy=False)  # Keeps a tensor's gradient.
+    return xp.asarray(value, dtype=x.dtype, device=compat.device(x))
+
+
+def inner(xp: Namespace, a: Array, b: Array) -> float:
+    """Return the inner product over every axis."""
+    return float(np.vdot(a, b) if xp is np else xp.sum(a * b))
+
+
+def largest(xp: Namespace, x: Array) -> float:
+    """Return the largest magnitude in x: NaN if x holds one."""
+    return float(xp.max(xp.abs(x)))
+
+
+def is_finite(xp: Namespace, x: Array) -> bool:
+    """Say whether x is free of NaN and infinity."""
+    return bool(xp.all(xp.isfinite(x)))
+
+
+def epsilon(xp: Namespace, x: Array) -> float:
+    """Return the relative rounding of x's dtype."""
+    return float(xp.finfo(x.dtype).eps)
+
+
+def first_entry(xp: Namespace, name: str, x: Array, flagged: Array) -> str:
+    """Describe the first flagged entry of x for a message, as in `x0[2] is -1.0`."""
+    position = int(xp.argmax(xp.astype(xp.reshape(flagged, (-1,)), xp.int8)))
+    index = ", ".join(str(i) for i in np.unravel_index(position, tuple(x.shape)))
+    value = float(xp.reshape(x, (-1,))[position])
+    return f"{name}[{index}] is {value}" if index else f"{name} is {value}"

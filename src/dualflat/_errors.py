@@ -1,0 +1,13 @@
+"""The exceptions that every layer may raise."""
+
+
+class DomainError(ValueError):
+    """A point lies outside the set on which a geometry or a family is defined."""
+
+
+class DataTypeError(ValueError, TypeError):
+    """The data is of a type that cannot be read as a table."""
+
+
+class BoundaryWarning(UserWarning):
+    """A fit lies on the edge of its parameter range, where standard errors do not hold."""

@@ -1,0 +1,23 @@
+"""Geometries: a convex potential, with its dual coordinates, divergence, metric and mirror step."""
+
+from dualflat.geometry._base import Geometry
+from dualflat.geometry._box import Box
+from dualflat.geometry._custom import Custom
+from dualflat.geometry._laws import check_geometry
+from dualflat.geometry._norms import Euclidean, PNorm
+from dualflat.geometry._positive import Burg, Orthant
+from dualflat.geometry._product import Product
+from dualflat.geometry._simplex import Simplex
+
+__all__ = [
+    "Box",
+    "Burg",
+    "Custom",
+    "Euclidean",
+    "Geometry",
+    "Orthant",
+    "PNorm",
+    "Product",
+    "Simplex",
+    "check_geometry",
+]

@@ -1,0 +1,48 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+REFERENCE_DATA = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20)
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return ROOT / "examples"
+
+
+class Reference:
+    """Data that may not be redistributed, kept beside the checkout with its known answers."""
+
+    def path(self, name):
+        return next(REFERENCE_DATA.glob(f"{name}.csv*"))
+
+    def table(self, name):
+        return pd.read_csv(self.path(name))
+
+    def figure(self, name, model, figure):
+        datasets = json.loads((REFERENCE_DATA / "references.json").read_text("utf-8"))["datasets"]
+        return datasets[name]["models"][model]["figures"][figure]["value"]
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not REFERENCE_DATA.is_dir():
+        pytest.skip("the reference data is not beside this checkout")
+    return Reference()
+
+
+@pytest.fixture(params=["torch", "jax.numpy", "array_api_strict"])
+def xp(request):
+    library = pytest.importorskip(request.param)
+    if request.param == "jax.numpy":
+        pytest.importorskip("jax").config.update("jax_enable_x64", True)
+    return library
