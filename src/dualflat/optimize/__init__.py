@@ -1,0 +1,1 @@
+"""Solvers that take their steps through a geometry. The public names are in `dualflat` itself."""

@@ -1,0 +1,155 @@
+"""A user's function and gradient, checked and counted."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dualflat._arrays import Array, epsilon, first_entry, inner, is_finite, largest, like
+from dualflat.optimize._driver import Iterate
+from dualflat.optimize._space import Point, Space
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A point with the function's value and gradient there."""
+
+    point: Point
+    value: float
+    gradient: Array
+
+    @property
+    def x(self) -> Array:
+        return self.point.x
+
+
+class Objective:
+    """Evaluates f, and says how close to a minimum each evaluation shows its point to be."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        jac: Callable[..., Array] | bool | None,
+        args: tuple[Any, ...],
+        space: Space,
+        start: Point,
+    ) -> None:
+        if jac is not True and not callable(jac):
+            raise ValueError(
+                "minimize needs the gradient. Pass it as a function, jac=grad, or pass jac=True "
+                "and have fun return (value, gradient)."
+            )
+        self._fun, self._jac, self._args = fun, jac, args
+        self.space, self.xp = space, space.xp
+        self.evaluations = 0
+        value, gradient = self._call(start.x)
+        if not math.isfinite(value):
+            raise ValueError(f"fun(x0) is {value}. Start at a point where the function is finite.")
+        if not is_finite(self.xp, gradient):
+            entry = first_entry(self.xp, "gradient", gradient, ~self.xp.isfinite(gradient))
+            raise ValueError(f"At x0, {entry}. Start at a point where the gradient is finite.")
+        self.start = Probe(start, value, gradient)
+        self.first_step = space.first_step(start, gradient)
+        self.eps = epsilon(self.xp, start.x)
+        self._far = float(self.xp.finfo(start.x.dtype).max) ** 0.25 * max(
+            1.0, largest(self.xp, start.x)
+        )
+        self.bounded = space.gap(start.x, gradient) is not None
+        if self.bounded:
+            self.test = "gap"
+        elif space.stationarity(start.x, gradient) is not None:
+            self.test = "first-order residual"
+        else:
+            self.test = "gradient mapping"
+
+    def _call(self, x: Array) -> tuple[float, Array]:
+        self.evaluations += 1
+        value = self._fun(x, *self._args)
+        if self._jac is True:
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise ValueError("With jac=True, fun must return the pair (value, gradient).")
+            value, gradient = value
+        if math.prod(getattr(value, "shape", ())) != 1 or isinstance(value, tuple | list):
+            raise ValueError(
+                "fun must return one number. Sum its terms or, if it also returns the gradient, "
+                "pass jac=True."
+            )
+        value = float(value.item() if hasattr(value, "item") else value)
+        if callable(self._jac):
+            if not math.isfinite(value):
+                return value, x
+            gradient = self._jac(x, *self._args)
+        gradient = like(self.xp, gradient, x)
+        if gradient.ndim == 0 and tuple(x.shape) == (1,):
+            gradient = self.xp.reshape(gradient, (1,))
+        if gradient.shape != x.shape:
+            raise ValueError(
+                f"The gradient has shape {tuple(gradient.shape)}, but x has shape "
+                f"{tuple(x.shape)}. Return one partial derivative for each entry of x."
+            )
+        return value, gradient + 0.0  # The function may write into the same array next time.
+
+    def probe(self, point: Point) -> Probe | None:
+        """Evaluate f at a point. None means that it is not defined there."""
+        value, gradient = self._call(point.x)
+        if value == -math.inf or (math.isfinite(value) and is_finite(self.xp, gradient)):
+            return Probe(point, value, gradient)
+        return None
+
+    def escapes(self, probe: Probe) -> bool:
+        """Say whether a point is so far out that the iterates must be diverging."""
+        return probe.value == -math.inf or (
+            not self.bounded and largest(self.xp, probe.x) > self._far
+        )
+
+    def residual(self, point: Point, gradient: Array) -> float:
+        """Return the quantity that `test` names."""
+        if self.test != "gradient mapping":
+            measure = self.space.gap if self.bounded else self.space.stationarity
+            return measure(point.x, gradient) or 0.0
+        # The step is always the same, so that steps which dwindle cannot pass for convergence.
+        for halvings in range(60):
+            size = self.first_step * 0.5**halvings
+            moved = self.space.move(point, gradient, size)
+            if moved is not None:
+                return math.sqrt(abs(inner(self.xp, gradient, point.x - moved.x)) / size)
+        return math.inf
+
+    def report(self, probe: Probe, earlier: Array | None = None) -> Iterate:
+        residual = self.residual(probe.point, probe.gradient)
+        # With no gradient left, no method can move on, and there is nothing to wait for.
+        earlier = probe.x if residual == 0 else earlier
+        return Iterate(probe.x, probe.value, probe.gradient, residual, earlier)
+
+    def rounding(self, iterate: Iterate) -> float:
+        """Estimate the residual that rounding alone would leave near an iterate.
+
+        The gradient's change over a small move is scaled down to a move of a few roundings. A
+        kink, where the gradient jumps, is scaled down too, and so is not mistaken for rounding.
+        """
+        xp, x = self.xp, iterate.x
+        h = self.eps**0.5
+        ripple = xp.cos(2.4 * xp.cumulative_sum(xp.ones_like(xp.reshape(x, (-1,)))))
+        ripple = xp.reshape(ripple, x.shape)
+        size = xp.abs(x) if self.bounded else xp.abs(x) + xp.abs(x - self.start.x)
+        value, gradient = self._call(x + h * ripple * size)
+        change = (gradient - iterate.gradient) / h
+        if not (math.isfinite(value) and is_finite(xp, change)):
+            change = xp.zeros_like(x)
+        noise = 64 * self.eps * (xp.abs(change) + xp.abs(iterate.gradient))
+        if self.test == "gradient mapping":
+            return 64 * self.eps * self.residual(self.start.point, self.start.gradient) + math.sqrt(
+                abs(inner(xp, noise, self._natural_or_plain(x, noise)))
+            )
+        return max(self.residual(Point(x), sign * noise * ripple) for sign in (1, -1))
+
+    def _natural_or_plain(self, x: Array, v: Array) -> Array:
+        return self.space.natural(x, v) if hasattr(self.space.geometry, "inverse_metric") else v
+
+    def is_random(self, iterate: Iterate) -> bool:
+        """Say whether more looks at a point give other gradients. One could agree by chance."""
+        size = max(largest(self.xp, iterate.gradient), largest(self.xp, self.start.gradient))
+        return any(
+            largest(self.xp, self._call(iterate.x)[1] - iterate.gradient) > self.eps**0.5 * size
+            for _ in range(3)
+        )

@@ -1,0 +1,166 @@
+"""What the solvers ask of a geometry, answered for ours and for any object with `step`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualflat._arrays import (
+    Array,
+    Namespace,
+    as_array,
+    first_entry,
+    inner,
+    is_finite,
+    largest,
+    like,
+)
+from dualflat._errors import DomainError
+from dualflat.geometry import Geometry
+
+
+class Point(NamedTuple):
+    """A point, with its dual coordinates where the geometry has them.
+
+    The dual coordinates are the true state: they remember a weight that has underflowed in x.
+    """
+
+    x: Array
+    y: Array | None = None
+
+
+class Space:
+    """Any object with `step` and `divergence`, and perhaps `gap` and `inverse_metric`."""
+
+    def __init__(self, geometry: Any, example: Array) -> None:
+        self.geometry, self._example = geometry, example
+        self.xp: Namespace = as_array(example)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.geometry, self._example)  # A module cannot be pickled.
+
+    def enter(self, x: Array) -> Point:
+        """Return x as a point, or raise a DomainError."""
+        if not is_finite(self.xp, x):
+            entry = first_entry(self.xp, "x0", x, ~self.xp.isfinite(x))
+            raise DomainError(f"{entry}, but the start must be finite.")
+        return Point(x)
+
+    def move(self, point: Point, gradient: Array, size: float) -> Point | None:
+        """Take a mirror step. None means that it leaves the domain."""
+        try:
+            x = like(self.xp, self.geometry.step(point.x, gradient, size), point.x)
+        except DomainError:
+            return None
+        return Point(x) if is_finite(self.xp, x) else None
+
+    def reduce(self, point: Point, gradient: Array) -> Array:
+        """Drop the part of a gradient that no move within the domain can feel."""
+        return gradient
+
+    def divergence(self, point: Point, reference: Point) -> float:
+        return self._total(self.geometry.divergence(point.x, reference.x))
+
+    def separation(self, a: Point, b: Point) -> float:
+        """Return the sum of the two divergences, which is a squared distance to second order."""
+        return self.divergence(a, b) + self.divergence(b, a)
+
+    def gain(self, point: Point, moved: Point, gradient: Array, size: float) -> float:
+        """Return how far a mirror step lowers its own objective."""
+        return inner(self.xp, gradient, point.x - moved.x) - self.divergence(moved, point) / size
+
+    def natural(self, x: Array, gradient: Array) -> Array:
+        """Return the natural gradient."""
+        return like(self.xp, self.geometry.inverse_metric(x, gradient), x)
+
+    def gap(self, x: Array, gradient: Array) -> float | None:
+        gap = self.geometry.gap(x, gradient) if hasattr(self.geometry, "gap") else None
+        return None if gap is None else self._total(gap)
+
+    def stationarity(self, x: Array, gradient: Array) -> float | None:
+        """Return the geometry's own measure of distance from a minimum, where there is no gap."""
+        return None
+
+    def radius(self, point: Point) -> float | None:
+        """Return the largest divergence from a point, if it is known and finite."""
+        return None
+
+    def first_step(self, point: Point, gradient: Array) -> float:
+        """Guess a step size that moves the coordinates by their own size, whatever f's unit."""
+        reach = max(1.0, largest(self.xp, point.x if point.y is None else point.y))
+        return reach / (largest(self.xp, self.reduce(point, gradient)) or 1.0)
+
+    def _total(self, values: Any) -> float:
+        return float(values if isinstance(values, float) else self.xp.sum(self.xp.asarray(values)))
+
+
+class FlatSpace(Space):
+    """A `Geometry`, whose steps are taken in dual coordinates."""
+
+    geometry: Geometry
+
+    def enter(self, x: Array) -> Point:
+        self.geometry._check(self.xp, x, "x0")
+        y = self.geometry._to_dual(self.xp, x)
+        if self.geometry._gap(self.xp, x, x) is not None:
+            # A gap is true only of a feasible point, and x may be off by its rounding.
+            feasible = self.geometry._primal_near(self.xp, y, x)
+            x = feasible if largest(self.xp, feasible - x) > 1e-14 * largest(self.xp, x) else x
+        return Point(x, y)
+
+    def move(self, point: Point, gradient: Array, size: float) -> Point | None:
+        return self.locate(point.y - size * gradient, point)
+
+    def locate(self, y: Array, near: Point, *, restrain: bool = False) -> Point | None:
+        """Return the point with dual coordinates y. None means that there is none."""
+        y = self.geometry._recentre(self.xp, y)
+        if restrain:
+            y = self.geometry._restrain(self.xp, y)
+        x = self.geometry._primal_near(self.xp, y, near.x)
+        return Point(x, y) if is_finite(self.xp, x) and is_finite(self.xp, y) else None
+
+    def reduce(self, point: Point, gradient: Array) -> Array:
+        return self.geometry._reduce(self.xp, point.x, gradient)
+
+    def divergence(self, point: Point, reference: Point) -> float:
+        return self._total(self.geometry._dual_divergence(self.xp, reference.y, point.y))
+
+    def separation(self, a: Point, b: Point) -> float:
+        return inner(self.xp, self.reduce(a, a.y - b.y), a.x - b.x)  # type: ignore[operator]
+
+    def gain(self, point: Point, moved: Point, gradient: Array, size: float) -> float:
+        return self.divergence(point, moved) / size
+
+    def natural(self, x: Array, gradient: Array) -> Array:
+        return self.geometry._inverse_metric(self.xp, x, gradient)
+
+    def gap(self, x: Array, gradient: Array) -> float | None:
+        gap = self.geometry._gap(self.xp, x, gradient)
+        return None if gap is None else self._total(gap)
+
+    def stationarity(self, x: Array, gradient: Array) -> float | None:
+        return self.geometry._stationarity(self.xp, x, gradient)
+
+    def radius(self, point: Point) -> float | None:
+        return self.geometry._radius(self.xp, point.x)
+
+
+def open_space(geometry: Any, x0: Array) -> tuple[Space, Point]:
+    """Check a geometry and a start, and return them in the solvers' terms."""
+    if isinstance(geometry, type):
+        raise TypeError(f"geometry is a class. Call it, as in {geometry.__name__}().")
+    missing = [name for name in ("step", "divergence") if not hasattr(geometry, name)]
+    if missing:
+        raise TypeError(
+            f"geometry is {geometry!r}, which lacks {' and '.join(missing)}. "
+            "Take one from dualflat.geometry."
+        )
+    xp, x = as_array(x0)
+    x = (xp.reshape(x, (1,)) if x.ndim == 0 else x) + 0.0  # The caller keeps their own array.
+    if math.prod(x.shape) == 0:
+        raise ValueError("x0 is empty. Give a start with at least one entry.")
+    # A subclass with a step of its own is taken at its word.
+    flat = isinstance(geometry, Geometry) and type(geometry).step is Geometry.step
+    space = (FlatSpace if flat else Space)(geometry, x)
+    with np.errstate(all="ignore"):
+        return space, space.enter(x)

@@ -1,0 +1,107 @@
+"""The subgradient method with averaging, for convex functions with kinks."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+
+from dualflat._arrays import Array, inner
+from dualflat._errors import DomainError
+from dualflat.optimize._averaging import DualAveraging
+from dualflat.optimize._driver import Method, Status
+from dualflat.optimize._objective import Objective, Probe
+from dualflat.optimize._schedule import Schedule
+
+_FIRST_EPOCH = 16
+_AVERAGE_EVERY = 8
+
+
+@dataclass
+class _Epoch:
+    """Weighted sums over a run of iterates, of the points and of f's tangent planes there."""
+
+    anchor: Probe
+    length: int
+    steps: int = 0
+    weight: float = 0.0
+    shift: Array = 0.0
+    gradient: Array = 0.0
+    height: float = 0.0  # Of the planes at the anchor, above f there.
+
+    def add(self, objective: Objective, probe: Probe, weight: float) -> None:
+        shift = probe.x - self.anchor.x
+        gradient = objective.space.reduce(probe.point, probe.gradient)
+        self.steps += 1
+        self.weight += weight
+        self.shift = self.shift + weight * shift
+        self.gradient = self.gradient + weight * gradient
+        self.height += weight * (
+            probe.value - self.anchor.value - inner(objective.xp, gradient, shift)
+        )
+
+    def average(self, objective: Objective) -> Probe | None:
+        try:
+            return objective.probe(objective.space.enter(self.anchor.x + self.shift / self.weight))
+        except DomainError:
+            return None  # It has rounded onto the boundary.
+
+    def lower_bound(self, objective: Objective) -> float:
+        """Return the least value of the mean tangent plane, which lies below f everywhere."""
+        fall = objective.residual(self.anchor.point, self.gradient / self.weight)
+        return self.anchor.value + self.height / self.weight - fall
+
+
+def subgradient(objective: Objective, schedule: Schedule | None) -> Method:
+    """Yield the best of the iterates and of their averages, over epochs that grow.
+
+    With no schedule, each epoch is adaptive dual averaging around the last one's end. Its radius
+    follows the distance that the last epoch travelled, so steps lengthen towards a remote minimum
+    and shorten around a near one.
+    """
+    space = objective.space
+    here = best = objective.start
+    own = objective.report(best)
+    bound, earlier, recent = -math.inf, None, best.x  # The best of two epochs ago, and of one.
+    epoch = _Epoch(here, _FIRST_EPOCH)
+    averaging = DualAveraging.around(space, here.point)
+    widest = space.radius(here.point) or math.inf
+    yield own
+    for t in count(1):
+        size = 1.0 if schedule is None else schedule(t)
+        epoch.add(objective, here, size)
+        if schedule is None:
+            averaging = averaging.after(here.gradient)
+        point = averaging.point if schedule is None else space.move(here.point, here.gradient, size)
+        if point is None:
+            return Status.LEFT_DOMAIN
+        there = objective.probe(point)
+        if there is None:
+            if schedule is not None or averaging.radius < objective.eps**2:
+                return Status.NOT_FINITE
+            there = best  # The step left f's own domain: try again with shorter ones.
+            averaging = DualAveraging.around(space, best.point, averaging.radius / 16)
+        if objective.escapes(there):
+            return Status.UNBOUNDED
+        here = there
+        average = epoch.average(objective) if epoch.steps % _AVERAGE_EVERY == 0 else None
+        for probe in (here, average):
+            if probe is not None and probe.value < best.value:
+                best, own = probe, objective.report(probe)
+        if objective.bounded:
+            bound = max(bound, epoch.lower_bound(objective))
+            gap = best.value - bound + 16 * objective.eps * max(abs(best.value), abs(bound))
+            # A bound above f shows a wrong gradient, or an f that is not convex.
+            residual = gap if gap >= 0 else math.inf
+        else:
+            residual = objective.residual(best.point, epoch.gradient / epoch.weight)
+        if epoch.steps == epoch.length:
+            if schedule is None:
+                travelled = space.separation(here.point, averaging.centre)
+                radius = min(max(2 * travelled, averaging.radius / 2), widest)
+                averaging = DualAveraging.around(space, here.point, radius)
+            epoch = _Epoch(here, epoch.length + _AVERAGE_EVERY * (1 + epoch.length // 16))
+            earlier, recent = recent, best.x
+        yield own._replace(
+            residual=min(residual, own.residual),
+            earlier=earlier if own.earlier is None else own.earlier,
+        )
+    raise AssertionError("unreachable")
