@@ -1,0 +1,30 @@
+"""How every kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(*, fast: bool = False) -> Callable[[Function], Function]:
+    """Compile a serial function of arrays and scalars, to run on Python threads.
+
+    `fast` lets sums be reordered and products fused. NaN and infinity keep their meaning.
+    Numba's disk cache notices edits to a kernel's own file only, so helpers stay beside it.
+    """
+    options = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract", "nsz"} if fast else False,
+    }
+
+    def decorate(function: Function) -> Function:
+        jit: Any = numba.njit
+        try:
+            return cast(Function, jit(cache=True, **options)(function))
+        except RuntimeError:  # No folder is writable, so each process compiles for itself.
+            return cast(Function, jit(**options)(function))
+
+    return decorate

@@ -1,0 +1,51 @@
+"""The columns that a model was fitted on, and how to find them in later input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dualflat.data._batch import Key
+from dualflat.data._source import Source, locate
+from dualflat.data._tables import open_table
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`keys` are the model's columns. `offered` are all that its first input had."""
+
+    keys: tuple[Key, ...]
+    offered: tuple[Key, ...]
+
+    @property
+    def is_named(self) -> bool:
+        return isinstance(self.keys[0], str)
+
+    @property
+    def width(self) -> int:
+        """The number of columns that an array must have."""
+        return len(self.keys if self.is_named else self.offered)
+
+    def source(self, X: Any, sample_weight: Any, *, model: str, closed: bool = False) -> Source:
+        """Match a table by name, or an array by position.
+
+        If `closed`, a column that the first input lacked is an error, as its data would be lost.
+        """
+        table = open_table(X, row_width=self.width)
+        if self.is_named and isinstance(table.keys[0], str):
+            positions = locate(table.keys, self.keys)
+            weight = sample_weight if isinstance(sample_weight, str) else None
+            new = [key for key in table.keys if key not in self.offered and key != weight]
+            if closed and new:
+                raise ValueError(
+                    f"X has a column, {new[0]!r}, that the earlier rows lacked. Drop it, or choose "
+                    "the model's columns with columns=."
+                )
+            return Source(table, positions, sample_weight)
+        source = Source.choose(table, None, sample_weight)
+        if len(source.positions) != self.width:
+            raise ValueError(
+                f"X has {len(source.positions)} features, but {model} is expecting {self.width} "
+                "features as input. Reshape your data to the columns that it was fitted on."
+            )
+        if self.is_named:
+            return source
+        return Source(table, tuple(source.positions[int(j)] for j in self.keys), sample_weight)

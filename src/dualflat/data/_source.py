@@ -1,0 +1,144 @@
+"""Chosen columns and checked row weights, as a source of batches."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dualflat._types import Floats
+from dualflat.data._batch import Batch, Key
+from dualflat.data._tables import BATCH_CELLS, Table, open_table
+
+
+def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
+    """Return the positions of one or several columns, each given by name or by position."""
+    index: dict[Any, int] = {key: j for j, key in enumerate(keys)}
+    positions = []
+    for column in [columns] if isinstance(columns, str | Integral) else columns:
+        if column in index and not isinstance(column, bool | np.bool_):
+            positions.append(index[column])
+        elif (
+            type(column) is not bool
+            and isinstance(column, Integral)
+            and -len(keys) <= int(column) < len(keys)
+        ):
+            positions.append(int(column) % len(keys))
+        else:
+            raise ValueError(f"There is no column {column!r}. {_hint(keys, column)}")
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"A column is named twice in {list(columns)}. Name each once.")
+    return tuple(positions)
+
+
+def _hint(keys: Sequence[Key], column: Any) -> str:
+    if not isinstance(keys[0], str):
+        return f"X has no column names; use positions from 0 to {len(keys) - 1}."
+    close = difflib.get_close_matches(str(column), [str(key) for key in keys], n=1)
+    shown = ", ".join(map(repr, keys[:20])) + (", …" if len(keys) > 20 else "")
+    return f"Did you mean {close[0]!r}?" if close else f"The columns are {shown}."
+
+
+@dataclass(frozen=True)
+class Source:
+    """The rows of a table, to be read any number of times."""
+
+    table: Table
+    positions: tuple[int, ...]
+    sample_weight: Any = None
+
+    @classmethod
+    def choose(cls, table: Table, columns: Any = None, sample_weight: Any = None) -> "Source":
+        """Take the given columns, or else all but the one that holds the weights."""
+        if columns is None:
+            weights = locate(table.keys, sample_weight) if isinstance(sample_weight, str) else ()
+            positions = tuple(j for j in range(len(table.keys)) if j not in weights)
+        else:
+            positions = locate(table.keys, columns)
+        if not positions:
+            raise ValueError("No column is left to fit. Choose at least one.")
+        return cls(table, positions, sample_weight)
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        return tuple(self.table.keys[j] for j in self.positions)
+
+    def batches(self, cells: int = BATCH_CELLS) -> Iterator[Batch]:
+        """Yield every row once. No rows at all is an error."""
+        seen, given = 0, self._given_weights()
+        named = locate(self.table.keys, self.sample_weight) if self._is_named else ()
+        read = (*self.positions, *(j for j in named if j not in self.positions))
+        for batch in self.table.read(read, cells):
+            if named:
+                column = batch.columns([read.index(named[0])])
+                weights = column.numbers("a weight must be a number. Choose another column")[:, 0]
+                batch = _weighted(batch.columns(range(len(self.positions))), weights)
+            elif given is not None:
+                if given.ndim and len(given) < seen + len(batch):
+                    raise ValueError(
+                        f"sample_weight has {len(given)} entries, but X has more rows."
+                    )
+                weights = (
+                    given[seen : seen + len(batch)] if given.ndim else np.full(len(batch), given)
+                )
+                batch = _weighted(batch, weights)
+            seen += len(batch)
+            yield batch
+        if seen == 0:
+            raise ValueError("The data has no rows. Give at least one.")
+        if given is not None and given.ndim and len(given) != seen:
+            raise ValueError(f"sample_weight has {len(given)} entries, but X has {seen} rows.")
+
+    @property
+    def _is_named(self) -> bool:
+        return isinstance(self.sample_weight, str)
+
+    def _given_weights(self) -> Floats | None:
+        if self.sample_weight is None or self._is_named:
+            return None
+        weights = np.asarray(self.sample_weight, dtype=np.float64)
+        if weights.ndim > 1:
+            raise ValueError(f"sample_weight has shape {weights.shape}. Give one number a row.")
+        return weights
+
+
+def _weighted(batch: Batch, weights: Any) -> Batch:
+    weights = np.asarray(weights, dtype=np.float64)
+    if not (weights.min() >= 0 and weights.max() < np.inf):
+        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
+        batch.refuse(
+            row,
+            None,
+            f"has the weight {weights[row]}, but a weight counts repeats, so it is finite and "
+            "never negative. Correct it, or set it to 0 to leave the row out.",
+        )
+    return replace(batch, weights=weights)
+
+
+def require_weight(total: float) -> None:
+    """Refuse data in which no row counts."""
+    if not total > 0:
+        raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
+
+
+def read_matrix(X: Any, *, columns: Any = None, sample_weight: Any = None) -> Batch:
+    """Return a whole numeric table as one batch. An array is not copied."""
+    if isinstance(X, np.ndarray | list) and np.ndim(X) == 1 and np.asarray(X).dtype.kind in "fiu":
+        raise ValueError("The matrix is a vector. Reshape it into one row or one column.")
+    batches = list(Source.choose(open_table(X), columns, sample_weight).batches(cells=2**62))
+    for batch in batches:
+        batch.numbers("every entry must be a number. Choose the numeric columns")
+    whole = batches[0]
+    if len(batches) > 1:
+        weights = [batch.weights for batch in batches if batch.weights is not None]
+        whole = replace(
+            whole,
+            values=np.concatenate([batch.values for batch in batches]),
+            weights=np.concatenate(weights) if weights else None,
+            origin=whole.origin if batches[-1].origin == whole.origin else "the files together",
+        )
+    if whole.weights is not None:
+        require_weight(whole.weights.sum())
+    return whole

@@ -1,0 +1,157 @@
+"""Tables in memory, and the one door through which any input becomes a table."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dualflat._errors import DataTypeError
+from dualflat.data._batch import BOOLEAN, Batch, Key
+
+BATCH_CELLS = 2**22  # 32 MB of float64.
+
+
+class Table(Protocol):
+    """Anything whose rows can be read in batches, as often as needed."""
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        """The columns' names, or their positions if they have none."""
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        """Yield these columns, about so many cells at a time."""
+
+
+def open_table(X: Any, *, row_width: int | None = None) -> Table:
+    """Open an array, a data frame, a mapping of columns, or CSV files.
+
+    A vector is a column. It is a row instead if its length is `row_width`, or if that is 0.
+    """
+    if isinstance(X, np.ndarray):
+        return _from_array(X, row_width)
+    paths = X if isinstance(X, list | tuple) else [X]
+    if isinstance(X, str) or (paths and all(isinstance(path, os.PathLike) for path in paths)):
+        from dualflat.data._csv import CsvFiles
+
+        return CsvFiles([os.fspath(path) for path in paths])
+    if isinstance(X, Mapping):
+        return _Columns(tuple(X), [v if np.ndim(v) else [v] for v in X.values()])
+    if isinstance(X, list | tuple | float | int | np.generic):
+        return _from_array(_from_list(X), row_width)
+    if hasattr(X, "tocsr"):
+        raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
+    import narwhals as nw
+
+    frame = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise DataTypeError("X is a lazy frame. Collect it, or give the path of its file.")
+    if isinstance(frame, nw.Series):
+        if row_width in (0, len(frame)) and len(frame) > 1:  # A row, as from `iterrows`.
+            return open_table(X.to_dict() if hasattr(X, "to_dict") else [frame.to_list()])
+        return _Columns((frame.name or 0,), [frame])
+    if isinstance(frame, nw.DataFrame):
+        return _Frame(frame)
+    if not hasattr(X, "__array__") and not isinstance(X, Sequence):
+        raise DataTypeError(
+            f"X is a {type(X).__name__}, but it must be an array, a data frame or the path of a "
+            "file. For a stream, pass each batch to partial_fit."
+        )
+    return _from_array(np.asarray(X), row_width)
+
+
+def check_names(names: Sequence[Any], where: str) -> tuple[Key, ...]:
+    """Return column names as keys: positions, unless every name is text."""
+    if not all(isinstance(name, str) for name in names):
+        return tuple(range(len(names)))
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename all but one.")
+    return tuple(names)
+
+
+def _from_list(rows: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        raise ValueError("The rows of X differ in length. Give each the same columns.") from None
+    # NumPy would turn the numbers, and NaN, that stand beside text into text.
+    return np.array(rows, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _from_array(array: NDArray[Any], row_width: int | None) -> Table:
+    if array.dtype.names:
+        return _Columns(array.dtype.names, [array[name] for name in array.dtype.names])
+    if array.dtype.kind == "c":
+        raise ValueError(
+            "Complex data not supported. Give the real and imaginary parts as columns."
+        )
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(array), np.nan, array.data)
+    array = np.asarray(array)
+    if array.ndim > 2:
+        raise ValueError(f"X has shape {array.shape}, but it must be rows by columns. Reshape it.")
+    if array.ndim < 2:
+        array = array.reshape((1, -1) if array.size and row_width in (0, array.size) else (-1, 1))
+    if array.shape[1] == 0:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    if array.dtype.kind in "fiub":
+        return _Array(array)
+    return _Columns(tuple(range(array.shape[1])), list(array.T))
+
+
+def _spans(rows: int, width: int, cells: int) -> Iterator[slice]:
+    height = max(cells // width, 1)
+    return (slice(start, start + height) for start in range(0, rows, height))
+
+
+class _Array:
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.keys: tuple[Key, ...] = tuple(range(array.shape[1]))
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        levels = dict.fromkeys(range(len(self.keys)), BOOLEAN) if self._array.dtype == bool else {}
+        for span in _spans(len(self._array), len(positions), cells):
+            yield Batch(self._array[span], self.keys, None, levels, span.start).columns(positions)
+
+
+class _Columns:
+    def __init__(self, names: Sequence[Any], columns: Sequence[Any]) -> None:
+        if len({len(column) for column in columns}) != 1:
+            raise ValueError("X must have at least one column, and all of the same length.")
+        self.keys, self._columns = check_names(names, "X"), columns
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        from dualflat.data._arrow import to_arrow, to_batch
+
+        keys = tuple(self.keys[j] for j in positions)
+        for span in _spans(len(self._columns[0]), len(positions), cells):
+            columns = [to_arrow(self._columns[j][span], self.keys[j]) for j in positions]
+            yield to_batch(columns, keys, span.start)
+
+
+class _Frame:
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.keys = frame, check_names(frame.columns, "X")
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        import narwhals as nw
+
+        names = self._frame.columns
+        chosen = self._frame[:, list(positions)] if len(positions) < len(names) else self._frame
+        order = [chosen.columns.index(names[j]) for j in positions]
+        keys = tuple(self.keys[j] for j in positions)
+        kinds = set(chosen.schema.values())
+        if kinds in ({nw.Float64()}, {nw.Float32()}):  # Often a view, with nothing copied.
+            for span in _spans(len(chosen), len(positions), cells):
+                values = chosen[span].to_numpy()
+                values = values if order == sorted(order) else values[:, order]
+                yield Batch(values, keys, start=span.start)
+        else:
+            table = _Columns(self.keys, [self._frame.get_column(name) for name in names])
+            yield from table.read(positions, cells)

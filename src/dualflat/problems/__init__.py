@@ -1,0 +1,1 @@
+"""Ready-made convex problems. The public names are in `dualflat` itself."""

@@ -1,0 +1,53 @@
+"""The natural gradient step among non-negative points: a small quadratic programme."""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import nnls
+
+from dualflat._types import Floats
+
+_PIVOTING_FROM = 64  # Lawson and Hanson's method frees one variable at a time, which is slow here.
+
+
+def nonnegative_step(metric: Floats, ascent: Floats, x: Floats) -> Floats:
+    """Return the z ≥ 0 that maximises ⟨ascent, z − x⟩ − ½ (z − x)ᵀ metric (z − x).
+
+    The metric may be singular. A slight ridge about x settles that without moving a fixed point.
+    """
+    scale = np.sqrt(np.maximum(metric.diagonal(), 1e-200))
+    metric, ascent, x = metric / scale / scale[:, None], ascent / scale, x * scale
+    diagonal = metric.reshape(-1)[:: len(x) + 1]
+    ridge = 1e-13
+    while True:
+        diagonal += ridge
+        root, failed = lapack.dpotrf(metric)
+        if not failed:
+            break
+        ridge *= 100
+    z = _by_pivoting(metric, ascent, x) if len(x) >= _PIVOTING_FROM else None
+    if z is None:
+        target = root @ x + lapack.dtrtrs(root, ascent, trans=1)[0]
+        z = nnls(root, target, maxiter=50 * len(x))[0]
+    return z / scale
+
+
+def _by_pivoting(metric: Floats, ascent: Floats, x: Floats) -> Floats | None:
+    """Swap every misplaced variable at once. That is quick when it works; None says it did not."""
+    free = np.ones(len(x), dtype=bool)
+    fewest = len(x) + 1
+    chances = 3
+    while chances and free.any():
+        move = np.where(free, 0.0, -x)
+        _, move[free], failed = lapack.dposv(
+            metric[np.ix_(free, free)], (ascent - metric @ move)[free]
+        )
+        if failed:
+            return None
+        z = x + move
+        misplaced = np.where(free, z < 0, ascent - metric @ move > 0)
+        if not misplaced.any():
+            return z
+        chances -= misplaced.sum() >= fewest
+        fewest = min(fewest, misplaced.sum())
+        free ^= misplaced
+    return None
