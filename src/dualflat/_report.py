@@ -1,0 +1,75 @@
+"""A titled table with notes, which prints as text and shows in a notebook."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `summary()` returns. Names and cells are always shown as plain text."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        cells = [[_text(cell) for cell in row] for row in (self.headers, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        pads = [str.rjust if numeric else str.ljust for numeric in self._numeric()]
+        lines = [
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+            for row in cells
+        ]
+        lines.insert(1, "  ".join("-" * width for width in widths))
+        notes = ["", *map(_text, self.notes)] if self.notes else []
+        return "\n".join([_text(self.title), "", *(line.rstrip() for line in lines), *notes])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def tag(name: str, value: Any) -> str:
+            return f"<{name}>{html.escape(_text(value))}</{name}>"
+
+        head = "".join(tag("th", header) for header in self.headers)
+        body = "".join(f"<tr>{''.join(tag('td', cell) for cell in row)}</tr>" for row in self.rows)
+        notes = "".join(tag("p", note) for note in self.notes)
+        return f"<table>{tag('caption', self.title)}<tr>{head}</tr>{body}</table>{notes}"
+
+    def _numeric(self) -> list[bool]:
+        return [
+            any(isinstance(row[j], Real | Digits) for row in self.rows)
+            for j in range(len(self.headers))
+        ]
+
+
+@dataclass(frozen=True)
+class Digits:
+    """A number to show with enough digits for its standard error."""
+
+    value: float
+    error: float
+
+    def __str__(self) -> str:
+        precise = 0 < self.error < abs(self.value) < math.inf
+        needed = int(math.log10(abs(self.value) / self.error)) + 3 if precise else 6
+        return _number(self.value, min(max(needed, 6), 17))
+
+
+def count(rows: float) -> str:
+    """Write a number of rows, which weights can make fractional."""
+    return f"{rows:,.0f}" if rows == round(rows) or rows > 1000 else f"{rows:,.4g}"
+
+
+def _number(value: float, digits: int = 6) -> str:
+    return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, Real) and not isinstance(cell, Integral):
+        return _number(float(cell))
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))

@@ -1,0 +1,82 @@
+"""The options, the output and the exit codes that the commands share."""
+
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...", help="CSV files with a header row; .gz is read too."),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--columns", "-c", metavar="A,B", help="The columns to use. All by default."),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        "--sample-weight",
+        "--weights",
+        metavar="COLUMN",
+        help="A column that counts each row's repeats.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the report.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", help="Threads to use. All cores by default.")]
+
+
+def column_names(columns: Sequence[str] | None, files: Sequence[Path]) -> list[str] | None:
+    """Split at commas, unless the whole is the name of a column."""
+    if not columns:
+        return None
+    from dualflat.data._tables import open_table
+
+    known = open_table(list(files)).keys
+    return [
+        name if name in known else name.strip()
+        for entry in columns
+        for name in ([entry] if entry in known else entry.split(","))
+    ]
+
+
+@contextmanager
+def outcome() -> Iterator[None]:
+    """Send warnings to standard error. Exit with 2 on bad input, and 1 without convergence."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except (ValueError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(2) from None
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"Warning: {message}", file=sys.stderr)
+    if any(warning.category.__name__ == "ConvergenceWarning" for warning in caught):
+        raise typer.Exit(1)
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON, in which what is not a finite number is null."""
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {
+            ", ".join(map(str, key)) if isinstance(key, tuple) else str(key): _plain(entry)
+            for key, entry in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

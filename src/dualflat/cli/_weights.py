@@ -1,0 +1,58 @@
+"""`dualflat weights`."""
+
+from typing import Annotated
+
+import typer
+
+from dualflat._report import Report
+from dualflat.cli._shared import (
+    Columns,
+    Files,
+    Jobs,
+    Json,
+    Weights,
+    column_names,
+    outcome,
+    print_json,
+)
+
+
+def weights(
+    files: Files,
+    columns: Columns = None,
+    log: Annotated[bool, typer.Option("--log", help="The cells are log-likelihoods.")] = False,
+    sample_weight: Weights = None,
+    tol: Annotated[float, typer.Option(help="The gap at which to stop.")] = 1e-8,
+    max_iter: Annotated[int, typer.Option(help="The most steps to take.")] = 500,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
+    """Find the best mix of the columns.
+
+    Each cell is the likelihood of its row under its column, or a price relative. The weights
+    maximise the mean log of the mixed rows.
+    """
+    from dualflat import mixing_weights
+
+    with outcome():
+        result = mixing_weights(
+            files,
+            log=log,
+            sample_weight=sample_weight,
+            tol=tol,
+            max_iter=max_iter,
+            columns=column_names(columns, files),
+            n_jobs=jobs,
+        )
+        shares = dict(zip(result.names, result.x.tolist(), strict=True))
+        if as_json:
+            fields = ("x", "fun", "loglik", "gap", "success", "status", "message", "nit")
+            print_json({"weights": shares} | {field: result[field] for field in fields})
+            return
+        used = sorted(((name, x) for name, x in shares.items() if x > 0), key=lambda row: -row[1])
+        notes = [
+            f"Log-likelihood: {result.loglik:.10g} in all, {-result.fun:.10g} a row.",
+            f"Gap: {result.gap:.2g}. No weights do better than that, for each row.",
+        ]
+        title = f"Weights of {len(used)} of the {len(shares)} columns, after {result.nit} steps"
+        print(Report(title, ["column", "weight"], used, notes))

@@ -1,0 +1,322 @@
+"""Families of whole numbers."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from dualflat._types import Floats
+from dualflat.data._batch import Batch
+from dualflat.families._base import POSITIVE, UNIT, Estimate, Params
+from dualflat.families._family import Family
+from dualflat.families._potentials import FailuresPotential, Scaled
+from dualflat.families._special import factorial_remainder, log_poisson, positive_root
+from dualflat.families._summary import RowWeights
+from dualflat.families._support import Support
+from dualflat.geometry import Box, Geometry, Orthant
+
+
+class OneParameter(Family):
+    """A scalar family whose statistic is the observation, so that the fit follows from the mean."""
+
+    @abstractmethod
+    def _mean(self, value: Floats) -> Floats:
+        """Return the mean at a value of the everyday parameter."""
+
+    @abstractmethod
+    def _parameter(self, mean: Floats) -> Floats:
+        """Return the everyday parameter at a mean."""
+
+    @abstractmethod
+    def _arc(self, mean: Floats) -> Floats:
+        """Return a coordinate in which the Fisher metric is 1."""
+
+    @property
+    def _name(self) -> str:
+        return next(iter(self.ranges))
+
+    def _slope(self, value: Floats) -> Any:
+        """Return the derivative of the everyday parameter by the mean, up to its sign."""
+        return 1.0
+
+    def statistic(self, x: Any) -> Floats:
+        return np.asarray(x, dtype=np.float64)[..., None]
+
+    def to_mean(self, params: Params) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self._mean(np.asarray(params[self._name], dtype=np.float64))[..., None]
+
+    def from_mean(self, mean: Floats) -> Params:
+        with np.errstate(divide="ignore"):
+            return {self._name: self._parameter(np.asarray(mean, dtype=np.float64)[..., 0])}
+
+    def to_natural(self, params: Params) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.geometry._to_primal(np, self.to_mean(params)))
+
+    def from_natural(self, natural: Floats) -> Params:
+        with np.errstate(all="ignore"):
+            return self.from_mean(self.geometry._to_dual(np, np.asarray(natural, dtype=np.float64)))
+
+    def _fisher_rao(self, p: Params, q: Params) -> Floats:
+        return np.abs(self._arc(self.to_mean(p)) - self._arc(self.to_mean(q)))[..., 0]
+
+    def _features(self, x: Floats) -> Floats:
+        return x[..., None]
+
+    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
+        swept = self._swept(batch, weights, threads, variance=False)
+        return swept or super()._summarize(batch, weights, threads)
+
+    def _expected(self, params: Params, like: Any) -> tuple[Floats, Floats]:
+        return self.to_mean(params), like.spread
+
+    def _estimate(self, summary: Any, columns: int) -> Estimate:
+        low, high = self.support.ends
+        mean = np.clip(summary.mean, low, high)
+        return Estimate(self, self.from_mean(mean), ((mean == low) | (mean == high))[..., 0])
+
+    def _variances(self, params: Params) -> Params:
+        of_mean = self.geometry._metric(np, self.to_natural(params), 1.0)[..., 0]
+        return {self._name: of_mean * self._slope(params[self._name]) ** 2}
+
+    def _edge_interval(self, summary: Any, estimate: Estimate, z: float) -> Params:
+        if not self.support.whole:
+            return {}
+        low, high = self.support.lower, self.support.upper
+        at_top = summary.mean[:, 0] >= high
+        edge, inward = np.where(at_top, high, low), np.where(at_top, -1.0, 1.0)
+
+        def mean(distance: Floats) -> Floats:
+            return np.asarray(edge + inward * distance / (1 + distance / (high - low)))
+
+        def excess(distance: Floats) -> Floats:
+            params = self.from_mean(mean(distance)[..., None])
+            return np.asarray(-2 * summary.size * self._log_density(edge, params) - z**2)
+
+        ends = np.stack([edge, mean(positive_root(excess, z**2 / 2 / summary.size))], axis=-1)
+        return {self._name: np.sort(self._parameter(ends), axis=-1)}
+
+
+class Poisson(OneParameter):
+    """Counts with mean `rate`. θ = log rate, and the geometry is `Orthant().dual`."""
+
+    support = Support(0, whole=True)
+    ranges: ClassVar = {"rate": POSITIVE}
+
+    @property
+    def geometry(self) -> Geometry:
+        return Orthant().dual
+
+    def log_base(self, x: Any) -> Floats:
+        return np.asarray(-special.gammaln(np.asarray(x) + 1.0))
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        return rng.poisson(params["rate"], size)
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.poisson(params["rate"])
+
+    def _mean(self, value: Floats) -> Floats:
+        return value
+
+    def _parameter(self, mean: Floats) -> Floats:
+        return mean
+
+    def _arc(self, mean: Floats) -> Floats:
+        return 2 * np.sqrt(mean)
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        return log_poisson(x, params["rate"])
+
+
+class Binomial(OneParameter):
+    """Successes in a known number of trials, each with the same `probability`."""
+
+    ranges: ClassVar = {"probability": UNIT}
+
+    def __init__(self, trials: int) -> None:
+        self.trials = check_trials(trials)
+        self.support = Support(0, self.trials, whole=True)
+
+    def __repr__(self) -> str:
+        return f"Binomial({self.trials})"
+
+    @property
+    def geometry(self) -> Geometry:
+        return Box(0, 1).dual if self.trials == 1 else Scaled(Box(0, 1).dual, self.trials)
+
+    def log_base(self, x: Any) -> Floats:
+        x = np.asarray(x, dtype=np.float64)
+        return np.asarray(-np.log1p(self.trials) - special.betaln(x + 1, self.trials - x + 1))
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        return rng.binomial(self.trials, params["probability"], size)
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.binom(self.trials, params["probability"])
+
+    def _mean(self, value: Floats) -> Floats:
+        return np.asarray(value * self.trials)
+
+    def _parameter(self, mean: Floats) -> Floats:
+        return mean / self.trials
+
+    def _slope(self, value: Floats) -> Any:
+        return 1 / self.trials
+
+    def _arc(self, mean: Floats) -> Floats:
+        angle = np.arctan2(np.sqrt(mean), np.sqrt(self.trials - mean))
+        return np.asarray(2 * np.sqrt(self.trials) * angle)
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        return _log_binomial(x, self.trials - x, params["probability"], 1 - params["probability"])
+
+
+class Bernoulli(Binomial):
+    """Ones with some `probability`, and otherwise zeros. The geometry is `Box(0, 1).dual`."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def __repr__(self) -> str:
+        return "Bernoulli()"
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.bernoulli(params["probability"])
+
+    def _mean_log_base(self, params: Params) -> float | None:
+        return 0.0 if 0 < params["probability"] < 1 else None
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        chance = params["probability"]
+        return np.asarray(np.where(x == 1, np.log(chance), np.log1p(-chance)))
+
+
+class NegativeBinomial(OneParameter):
+    """Counts with some `mean`, and the variance mean + dispersion · mean².
+
+    The dispersion is known. It is statsmodels' alpha, and the reciprocal of R's size.
+    """
+
+    support = Support(0, whole=True)
+    ranges: ClassVar = {"mean": POSITIVE}
+
+    def __init__(self, dispersion: float) -> None:
+        if not 0 < dispersion < np.inf:
+            raise ValueError(
+                f"dispersion is {dispersion}, but it must be positive. For 0, use Poisson."
+            )
+        self.dispersion = float(dispersion)
+
+    def __repr__(self) -> str:
+        return f"NegativeBinomial({self.dispersion:g})"
+
+    @property
+    def geometry(self) -> Geometry:
+        return Scaled(FailuresPotential(), 1 / self.dispersion)
+
+    def log_base(self, x: Any) -> Floats:
+        x, size = np.asarray(x, dtype=np.float64), 1 / self.dispersion
+        return np.asarray(-np.log(x + size) - special.betaln(x + 1, size))
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        scale = self.dispersion * np.asarray(params["mean"])
+        return rng.poisson(rng.gamma(1 / self.dispersion, scale, size))
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.nbinom(1 / self.dispersion, 1 / (1 + self.dispersion * params["mean"]))
+
+    def _mean(self, value: Floats) -> Floats:
+        return value
+
+    def _parameter(self, mean: Floats) -> Floats:
+        return mean
+
+    def _arc(self, mean: Floats) -> Floats:
+        return np.asarray(2 * np.arcsinh(np.sqrt(mean * self.dispersion)) / self.dispersion**0.5)
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        size, odds = 1 / self.dispersion, self.dispersion * params["mean"]
+        return _log_binomial(x, size, odds / (1 + odds), 1 / (1 + odds)) - np.log1p(x / size)
+
+
+class Geometric(OneParameter):
+    """Trials up to the first success, which has some `probability`: 1, 2, …, as in SciPy.
+
+    `Geometric(start=0)` counts the failures alone, as in R.
+    """
+
+    ranges: ClassVar = {"probability": UNIT}
+    _remedy = "Correct the value, or, to count from zero, use Geometric(start=0)"
+
+    def __init__(self, *, start: int = 1) -> None:
+        if start not in (0, 1):
+            raise ValueError(f"start is {start!r}, but it must be 1 for trials or 0 for failures.")
+        self.start = int(start)
+        self.support = Support(self.start, whole=True)
+
+    def __repr__(self) -> str:
+        return "Geometric()" if self.start else "Geometric(start=0)"
+
+    @property
+    def geometry(self) -> Geometry:
+        return FailuresPotential(self.start)
+
+    def log_base(self, x: Any) -> Floats:
+        return np.zeros(np.shape(x))
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        return rng.geometric(params["probability"], size) + (self.start - 1)
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.geom(params["probability"], loc=self.start - 1)
+
+    def _mean(self, value: Floats) -> Floats:
+        return np.asarray((1 - value) / value + self.start)
+
+    def _parameter(self, mean: Floats) -> Floats:
+        return 1 / (mean + (1 - self.start))
+
+    def _slope(self, value: Floats) -> Any:
+        return value**2
+
+    def _arc(self, mean: Floats) -> Floats:
+        return 2 * np.arcsinh(np.sqrt(mean - self.start))
+
+    def _mean_log_base(self, params: Params) -> float | None:
+        return 0.0 if params["probability"] < 1 else None
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        chance = params["probability"]
+        return np.asarray(special.xlog1py(x - self.start, -chance) + np.log(chance))
+
+
+def check_trials(trials: Any) -> int:
+    """Return a number of trials, or refuse it."""
+    whole = isinstance(trials, Integral) or (isinstance(trials, float) and trials.is_integer())
+    if not whole or trials < 1:
+        raise ValueError(f"trials is {trials!r}, but it must be a whole number from 1 up.")
+    return int(trials)
+
+
+def _log_binomial(hits: Any, misses: Any, chance: Floats, against: Floats) -> Floats:
+    trials = hits + misses
+    surplus = hits * against - misses * chance
+    return np.asarray(
+        log_poisson(hits, trials * chance, surplus)
+        + log_poisson(misses, trials * against, -surplus)
+        + factorial_remainder(trials)
+    )

@@ -1,0 +1,271 @@
+"""The Gaussian family, and its forms in which the columns are uncorrelated."""
+
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from dualflat._types import Floats
+from dualflat.data._batch import Batch
+from dualflat.families._base import POSITIVE, REAL, Estimate, Params, as_params
+from dualflat.families._conditional import LOG_2PI, variance_floor
+from dualflat.families._family import Family
+from dualflat.families._gaussian_potentials import SphericalPotential, dot, join
+from dualflat.families._potentials import Scaled
+from dualflat.families._summary import RowWeights, ratio
+from dualflat.geometry import Euclidean, Geometry
+
+
+class Gaussian(Family):
+    """Real values with a `mean` and a `covariance`.
+
+    `covariance` is "full" (a matrix is estimated), "diag" (a variance for each column), "spherical"
+    (one variance for all), or a known matrix or number.
+
+    >>> float(Gaussian("diag").kl({"mean": 0, "covariance": 1}, {"mean": 2, "covariance": 1}))
+    2.0
+    """
+
+    ranges: ClassVar[Any] = {"mean": REAL, "covariance": POSITIVE}
+    _remedy = "Correct the value, or mark it as missing"
+
+    def __new__(cls, covariance: Any = "full") -> Self:
+        # Each form of the covariance is a class of its own, so nothing else branches on it.
+        if cls is not Gaussian:
+            return super().__new__(cls)
+        from dualflat.families._multivariate import FullGaussian, KnownMatrixGaussian
+
+        forms = {"full": FullGaussian, "diag": DiagonalGaussian, "spherical": SphericalGaussian}
+        if isinstance(covariance, str):
+            if covariance not in forms:
+                raise ValueError(
+                    f"covariance is {covariance!r}, but it must be {', '.join(map(repr, forms))}, "
+                    "or a known matrix or number."
+                )
+            form: Any = forms[covariance]
+        else:
+            form = KnownMatrixGaussian if np.ndim(covariance) else KnownVarianceGaussian
+        return cast(Self, super().__new__(form))
+
+    def __init__(self, covariance: Any = "full") -> None:
+        self.covariance = covariance
+
+    def __repr__(self) -> str:
+        return "Gaussian()" if self.covariance == "full" else f"Gaussian({self.covariance!r})"
+
+    def _features(self, x: Floats) -> Floats:
+        return x if self.joint else x[..., None]
+
+    def _standardised(self, *members: Params) -> tuple[Params, ...]:
+        return tuple({**member, "mean": member["mean"] - members[0]["mean"]} for member in members)
+
+    def _combination(self, members: Any, shares: Floats, kind: Any) -> Params:
+        members = [as_params(member) for member in members]
+        moved = super()._combination(self._standardised(*members), shares, kind)
+        return {**moved, "mean": moved["mean"] + members[0]["mean"]}
+
+    def _mean_log_base(self, params: Params) -> float:
+        return -LOG_2PI / 2 * np.size(params["mean"])
+
+
+class DiagonalGaussian(Gaussian):
+    """Independent columns, each with T(x) = (x, x²)."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return SphericalPotential()
+
+    def statistic(self, x: Any) -> Floats:
+        x = np.asarray(x, dtype=np.float64)
+        return np.stack([x, x * x], axis=-1)
+
+    def log_base(self, x: Any) -> Floats:
+        return np.full(np.shape(x), -LOG_2PI / 2)
+
+    def to_natural(self, params: Params) -> Floats:
+        params = as_params(params)
+        variance = params["covariance"][..., None]
+        return join(params["mean"][..., None] / variance, -0.5 / variance)
+
+    def from_natural(self, natural: Floats) -> Params:
+        mean, variance = SphericalPotential()._from_natural(np.asarray(natural))
+        return {"mean": mean[..., 0], "covariance": variance[..., 0]}
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        return rng.normal(params["mean"], np.sqrt(params["covariance"]), size)
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.norm(params["mean"], np.sqrt(params["covariance"]))
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        variance = params["covariance"]
+        variance = np.where(variance == 0, variance_floor(params["mean"]), variance)
+        return np.asarray(-((x - params["mean"]) ** 2 / variance + np.log(variance) + LOG_2PI) / 2)
+
+    def _fisher_rao(self, p: Params, q: Params) -> Floats:
+        return hyperbolic((p["mean"] - q["mean"]) ** 2, p["covariance"], q["covariance"])
+
+    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
+        swept = self._swept(batch, weights, threads, variance=True)
+        return swept or super()._summarize(batch, weights, threads)
+
+    def _spread(self, point: Floats, mean: Floats, change: Floats) -> Floats:
+        return change * change
+
+    def _expected(self, params: Params, like: Any) -> tuple[Floats, Floats]:
+        return params["mean"][..., None], params["covariance"][..., None]
+
+    def _estimate(self, summary: Any, columns: int) -> Estimate:
+        mean, variance = summary.mean[..., -1], summary.spread[..., -1]
+        flat = is_rounding(variance, mean)
+        return Estimate(self, {"mean": mean, "covariance": np.where(flat, 0.0, variance)}, flat)
+
+    def _variances(self, params: Params) -> Params:
+        return {"mean": params["covariance"], "covariance": 2 * params["covariance"] ** 2}
+
+
+class KnownVarianceGaussian(DiagonalGaussian):
+    """Independent columns, each with T(x) = x and the same known variance."""
+
+    ranges: ClassVar = {"mean": REAL}
+
+    def __init__(self, covariance: Any) -> None:
+        if covariance is None or not 0 < covariance < np.inf:
+            raise ValueError(f"covariance is {covariance}, but a known variance must be positive.")
+        self.covariance = float(covariance)
+
+    @property
+    def geometry(self) -> Geometry:
+        return Euclidean() if self.covariance == 1 else Scaled(Euclidean(), self.covariance)
+
+    def _complete(self, mean: Any) -> Params:
+        return as_params({"mean": mean, "covariance": np.full(np.shape(mean), self.covariance)})
+
+    def statistic(self, x: Any) -> Floats:
+        return np.asarray(x, dtype=np.float64)[..., None]
+
+    def log_base(self, x: Any) -> Floats:
+        return self._log_density(np.asarray(x, dtype=np.float64), {"mean": 0.0})
+
+    def to_natural(self, params: Params) -> Floats:
+        return np.asarray(self.statistic(params["mean"]) / self.covariance)
+
+    def from_natural(self, natural: Floats) -> Params:
+        return self._complete(np.asarray(natural)[..., 0] * self.covariance)
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        return super().sample(self._complete(params["mean"]), size, rng)
+
+    def to_scipy(self, params: Params) -> Any:
+        return super().to_scipy(self._complete(params["mean"]))
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        return super()._log_density(x, self._complete(params["mean"]))
+
+    def _mean_log_base(self, params: Params) -> float:
+        return float(self.log_base(params["mean"])) - 0.5
+
+    def _fisher_rao(self, p: Params, q: Params) -> Floats:
+        return np.asarray(np.abs(p["mean"] - q["mean"]) / self.covariance**0.5)
+
+    def _expected(self, params: Params, like: Any) -> tuple[Floats, Floats]:
+        return super()._expected(self._complete(params["mean"]), like)
+
+    def _estimate(self, summary: Any, columns: int) -> Estimate:
+        mean = summary.mean[..., 0]
+        return Estimate(self, self._complete(mean), np.zeros(mean.shape, dtype=bool))
+
+    def _variances(self, params: Params) -> Params:
+        return {"mean": params["covariance"], "covariance": 0 * params["covariance"]}
+
+
+class SphericalGaussian(Gaussian):
+    """Columns that share one variance, with T(x) = (x, ‖x‖²). It is summarised by columns."""
+
+    joint = True
+    _columns = DiagonalGaussian("diag")
+
+    @property
+    def geometry(self) -> Geometry:
+        return SphericalPotential()
+
+    def _by_column(self, params: Params) -> Params:
+        params = as_params(params)
+        return {"mean": params["mean"], "covariance": params["covariance"][..., None]}
+
+    def statistic(self, x: Any) -> Floats:
+        x = np.asarray(x, dtype=np.float64)
+        return join(x, dot(x, x)[..., None])
+
+    def log_base(self, x: Any) -> Floats:
+        return np.asarray(self._columns.log_base(x).sum(axis=-1))
+
+    def to_natural(self, params: Params) -> Floats:
+        params = self._by_column(params)
+        return join(params["mean"] / params["covariance"], -0.5 / params["covariance"])
+
+    def from_natural(self, natural: Floats) -> Params:
+        mean, variance = SphericalPotential()._from_natural(np.asarray(natural))
+        return {"mean": mean, "covariance": variance[..., 0]}
+
+    def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
+        shape = (*np.atleast_1d(size), np.shape(params["mean"])[-1])
+        return self._columns.sample(self._by_column(params), shape, rng)
+
+    def to_scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.multivariate_normal(params["mean"], float(params["covariance"]))
+
+    def _log_density(self, x: Floats, params: Params) -> Floats:
+        return np.asarray(self._columns._log_density(x, self._by_column(params)).sum(axis=-1))
+
+    def _fisher_rao(self, p: Params, q: Params) -> Floats:
+        apart, d = p["mean"] - q["mean"], p["mean"].shape[-1]
+        return np.asarray(
+            d**0.5 * hyperbolic(dot(apart, apart) / d, p["covariance"], q["covariance"])
+        )
+
+    def _score(self, batch: Batch, params: Params) -> Floats:
+        self._checked(batch)
+        return self._columns._score(batch, self._by_column(params))
+
+    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
+        return self._columns._summarize(batch, weights, threads)
+
+    def _spread(self, point: Floats, mean: Floats, change: Floats) -> Floats:
+        return self._columns._spread(point, mean, change)
+
+    def _expected(self, params: Params, like: Any) -> tuple[Floats, Floats]:
+        return self._columns._expected(self._by_column(params), like)
+
+    def _data_mean(self, summary: Any, columns: int) -> Floats:
+        return self._columns._data_mean(summary, columns)
+
+    def _estimate(self, summary: Any, columns: int) -> Estimate:
+        each = self._columns._estimate(summary, columns).params
+        variance = ratio(dot(summary.weight, each["covariance"]), summary.weight.sum(axis=-1))
+        return Estimate(
+            self, {"mean": each["mean"], "covariance": variance}, np.asarray(variance == 0)
+        )
+
+    def _stderr(self, summary: Any, estimate: Estimate) -> Params:
+        variance = np.where(estimate.boundary, np.nan, estimate.params["covariance"])
+        shares = summary.weight / summary.weight.sum()
+        pooled = dot(shares, ratio(shares, summary.size))
+        return {
+            "mean": np.sqrt(variance / summary.size),
+            "covariance": variance * np.sqrt(2 * pooled),
+        }
+
+
+def is_rounding(variance: Floats, mean: Floats) -> Any:
+    """Say where a variance is no more than the trace that rounding leaves of equal values."""
+    return variance <= (1e-22 * mean) ** 2
+
+
+def hyperbolic(apart: Floats, variance: Floats, other: Floats) -> Floats:
+    """Return the Fisher–Rao distance of two scalar Gaussians, given (m − m′)² and the variances."""
+    a, b = np.sqrt(variance), np.sqrt(other)
+    return np.asarray(8**0.5 * np.arcsinh(np.sqrt((apart / 2 + (a - b) ** 2) / (4 * a * b))))

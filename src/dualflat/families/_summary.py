@@ -1,0 +1,115 @@
+"""The summarise-and-merge contract: what a family keeps of the rows that it has seen.
+
+A summary holds only arrays. Merging two is one mirror step, μ + α (μ′ − μ), where α is the
+newcomer's share of the weight. Row by row that is the step 1/t, which is efficient.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from dualflat._types import Floats
+
+Spread: TypeAlias = Callable[[Floats, Floats, Floats], Floats]
+"""A Bregman divergence of (point, mean), also given point − mean, which is known more exactly."""
+
+
+class RowWeights(NamedTuple):
+    """How much each row counts, and what it adds to the variance of a weighted sum.
+
+    For repeats the two are equal. A row that has faded by λ counts λ and adds λ².
+    """
+
+    mass: Floats
+    variance: Floats
+
+    @classmethod
+    def repeats(cls, weights: Floats) -> "RowWeights":
+        return cls(weights, weights)
+
+    def pick(self, rows: Any) -> "RowWeights":
+        return RowWeights(self.mass[rows], self.variance[rows])
+
+    def totals(self) -> tuple[Floats, Floats]:
+        """Return the total weight, and the number of plain rows that would be as informative."""
+        weight = self.mass.sum(axis=0)
+        return weight, weight * ratio(weight, self.variance.sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`weight` fades as rows are forgotten. `size` is the effective number of rows."""
+
+    weight: Floats
+    size: Floats
+
+    def faded(self, factor: float) -> Self:
+        return replace(self, weight=self.weight * factor)
+
+    def is_finite(self) -> bool:
+        """Say whether nothing has overflowed."""
+        return all(
+            value.is_finite() if isinstance(value, Summary) else bool(np.isfinite(value).all())
+            for value in vars(self).values()
+        )
+
+    def pooled(self, other: "Summary") -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the two shares of the joint weight, that weight, and the joint size."""
+        weight = self.weight + other.weight
+        # What has faded to nothing still stands until something replaces it.
+        mine = np.where(weight > 0, ratio(self.weight, weight), self.size > 0)
+        theirs = np.where(weight > 0, ratio(other.weight, weight), 1 - mine)
+        spread = mine * ratio(mine, self.size) + theirs * ratio(theirs, other.size)
+        return mine, theirs, weight, ratio(np.ones_like(spread), spread)
+
+
+@dataclass(frozen=True)
+class Moments(Summary):
+    """The mean of some features, and their mean divergence from it.
+
+    Leading axes run over independent columns. The mean is `centre + offset`, in two floats, and
+    the spread is taken about it, so that data far from zero loses no digits. With the squared
+    distance as the divergence this is Welford's method.
+    """
+
+    centre: Floats
+    offset: Floats
+    spread: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.centre + self.offset
+
+    def merged(self, other: "Moments", divergence: Spread) -> "Moments":
+        mine, theirs, weight, size = self.pooled(other)
+        # Step from the heavier side, so that an empty or remote light one costs no digits.
+        keep = spread_over(mine >= theirs, self.centre)
+        apart = (other.centre - self.centre) + (other.offset - self.offset)
+        from_mine, from_theirs = theirs[..., None] * apart, -mine[..., None] * apart
+        base = np.where(keep, self.centre, other.centre)
+        move = np.where(keep, self.offset + from_mine, other.offset + from_theirs)
+        centre = base + move
+        spread = sum(
+            spread_over(share, side.spread) * (side.spread + divergence(side.mean, centre, -shift))
+            for share, side, shift in ((mine, self, from_mine), (theirs, other, from_theirs))
+        )
+        return Moments(weight, size, centre, (base - centre) + move, np.asarray(spread))
+
+
+def ratio(a: Floats, b: Floats) -> Floats:
+    """Return a / b, or 0 where b is."""
+    return np.asarray(a / np.where(b > 0, b, np.inf))
+
+
+def spread_over(leading: Any, target: Floats) -> Any:
+    """Give an array trailing axes, so that it lines up with the leading axes of the target."""
+    return np.reshape(leading, np.shape(leading) + (1,) * (target.ndim - np.ndim(leading)))
+
+
+def average(shares: Floats, values: Floats) -> Floats:
+    """Average over rows, with shares for each row or for each cell."""
+    if shares.ndim == 1:
+        return (shares @ values.reshape(len(values), -1)).reshape(values.shape[1:])
+    return np.asarray(np.einsum("nd,nd...->d...", shares, values))

@@ -1,0 +1,119 @@
+"""What the estimators share: their columns, and the scores that follow from a log density."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from dualflat._kernels.threads import map_threads, serial_blas, thread_count
+from dualflat._types import Floats
+from dualflat.data._batch import Batch
+from dualflat.data._layout import Layout
+from dualflat.data._source import require_weight
+
+_BLOCK_CELLS = 2**16
+
+
+class Model(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose whole fitted state is one object, replaced only when a call succeeds."""
+
+    n_jobs: int | None
+    _state: Any = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fitted_state(self) -> Any:
+        if self._state is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
+            )
+        return self._state
+
+    @property
+    def _layout(self) -> Layout:
+        layout: Layout = self._fitted_state().layout
+        return layout
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that an array must have."""
+        return self._layout.width
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the model's columns, if it was fitted on a table."""
+        if not self._layout.is_named:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(self._layout.keys, dtype=object)
+
+    def _map_rows(
+        self, function: Callable[[Batch], Any], X: Any, sample_weight: Any = None
+    ) -> Iterator[tuple[Batch, Any]]:
+        """Yield each batch with a function of its rows, computed in blocks on threads."""
+        threads = thread_count(self.n_jobs)
+        for batch in self._layout.source(X, sample_weight, model=type(self).__name__).batches():
+            height = max(_BLOCK_CELLS // len(batch.keys), 1024)
+            blocks = [batch.rows(start, start + height) for start in range(0, len(batch), height)]
+            with serial_blas():
+                results = map_threads(function, blocks, threads)
+            yield batch, np.concatenate(results)
+
+    def _per_row(self, function: Callable[[Batch], Any], X: Any) -> Any:
+        return np.concatenate([result for _, result in self._map_rows(function, X)])
+
+
+class DensityModel(Model):
+    """A model with a density for each row."""
+
+    def _log_density(self, batch: Batch) -> Floats:
+        raise NotImplementedError
+
+    def _n_parameters(self) -> int:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
+
+    def score_samples(self, X: Any) -> Floats:
+        """Return the log density of each row, constants included. Missing cells are left out."""
+        return np.asarray(self._per_row(self._log_density, X))
+
+    def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
+        """Return the mean log-likelihood."""
+        total, rows = self._log_likelihood(X, sample_weight)
+        return total / rows
+
+    def bic(self, X: Any, *, sample_weight: Any = None) -> float:
+        """Return the Bayesian information criterion on X. Lower is better."""
+        total, rows = self._log_likelihood(X, sample_weight)
+        return -2 * total + self._n_parameters() * float(np.log(rows))
+
+    def aic(self, X: Any, *, sample_weight: Any = None) -> float:
+        """Return Akaike's information criterion on X. Lower is better."""
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        total = rows = 0.0
+        for batch, scores in self._map_rows(self._log_density, X, sample_weight):
+            weights = np.ones(len(batch)) if batch.weights is None else batch.weights
+            total += float(weights @ np.where(weights > 0, scores, 0.0))
+            rows += float(weights.sum())
+        require_weight(rows)
+        return total, rows
+
+
+def as_generator(random_state: Any) -> np.random.Generator:
+    """Accept a seed, a Generator or scikit-learn's RandomState."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
+    return np.random.default_rng(random_state)

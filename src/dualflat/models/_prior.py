@@ -1,0 +1,31 @@
+"""Priors given as everyday parameters and a number of pseudo-rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualflat.families._base import Params
+from dualflat.models._parts import Part
+
+
+def priors_of(
+    parts: Sequence[Part], prior: Mapping[Any, Any] | None, weight: float
+) -> tuple[tuple[Params, float] | None, ...]:
+    """Check a prior, and return each part's. With several parts it is keyed as `params_` is."""
+    if not 0 <= weight < np.inf:
+        raise ValueError(
+            f"prior_weight is {weight}, but it must be a number of rows, zero or more."
+        )
+    if prior is None or weight == 0:
+        return (None,) * len(parts)
+    if not isinstance(prior, Mapping):
+        raise ValueError("prior must be a dict of everyday parameters, such as {'rate': 2.0}.")
+    labels = [part.label for part in parts]
+    if labels != [None] and (odd := [key for key in prior if key not in labels]):
+        raise ValueError(f"prior has the key {odd[0]!r}, but its keys must be among {labels}.")
+    each = [prior if part.label is None else prior.get(part.label) for part in parts]
+    return tuple(
+        None if given is None else (part.family._checked_prior(given, len(part.keys)), weight)
+        for part, given in zip(parts, each, strict=True)
+    )

@@ -1,0 +1,140 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+
+import dualflat as dfl
+from dualflat.data import _csv
+
+TABLE = {
+    "id": ["a", "b", None, "d"],
+    "k": [1, None, 4, 7],
+    "on": [True, False, True, None],
+    "w": [1.0, 2.0, 0.0, 3.5],
+}
+CSV = "id,k,on,w\na,1,true,1\nb,NA,FALSE,2\n,4,True,0\nd, 7 ,,3.5\n"
+
+
+def write(path, text):
+    path.write_bytes(gzip.compress(text.encode()) if path.suffix == ".gz" else text.encode())
+    return path
+
+
+def shards(folder):
+    lines = CSV.splitlines(keepends=True)
+    write(folder / "1.csv", "".join(lines[:3]))
+    write(folder / "2.csv", "w,on,k,id\n0,True,4,\n3.5,,7,d\n")
+    return str(folder / "*.csv")
+
+
+FORMS = {
+    "dict": lambda folder: TABLE,
+    "pandas": lambda folder: pd.DataFrame(TABLE, index=[9, 3, 5, 1]),
+    "nullable pandas": lambda folder: pd.DataFrame(TABLE).convert_dtypes(),
+    "polars": lambda folder: pl.DataFrame(TABLE),
+    "arrow": lambda folder: pa.table(TABLE),
+    "csv": lambda folder: write(folder / "t.csv", CSV),
+    "gzip": lambda folder: str(write(folder / "t.csv.gz", CSV)),
+    "glob": shards,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_gives_the_same_fit(form, tmp_path):
+    X = FORMS[form](tmp_path)
+    model = dfl.Distribution("poisson", columns=["on", "k"]).fit(X, sample_weight="w")
+    assert model.feature_names_in_.tolist() == ["on", "k"]
+    assert_allclose(model.params_["rate"], [1 / 3, 25.5 / 4.5])
+    assert model.score_samples(X).shape == (4,)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_tables_are_matched_by_name(frame):
+    model = dfl.Distribution("poisson").fit(frame({"a": [1.0, 3.0], "b": [10.0, 30.0]}))
+    model.partial_fit(frame({"b": [50.0], "a": [5.0]})).partial_fit({"b": 70, "a": 7})
+    assert_allclose(model.params_["rate"], [4, 40])
+    assert_allclose(
+        model.score_samples(frame({"b": [40.0], "c": [0.5], "a": [4.0]})),
+        model.score_samples([[4, 40]]),
+    )
+    with pytest.raises(ValueError, match="no column 'b'"):
+        model.score_samples(frame({"a": [1.0]}))
+    with pytest.raises(ValueError, match="'c', that the earlier rows lacked"):
+        model.partial_fit(frame({"a": [1], "b": [1], "c": [1]}))
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        [1, 2, 6],
+        [[1], [2], [None], [6]],
+        np.array([1, 2, 6], dtype=np.uint8),
+        np.array([1, 2, 6], dtype=">f4"),
+        np.ma.array([1, 2, 99, 6], mask=[0, 0, 1, 0]),
+        pd.Series([1, 2, 6]),
+        pl.Series("k", [1, 2, 6]),
+        pd.DataFrame([[1], [2], [6]]),
+        range(7),
+    ],
+    ids=lambda X: type(X).__name__,
+)
+def test_forms_of_one_column(X):
+    assert_allclose(dfl.Distribution("poisson").fit(X).mean_, [3])
+
+
+def test_columns_of_an_array_are_positions():
+    model = dfl.Distribution("poisson", columns=[2, 0]).fit([[1, -1, 3], [3, -1, 5]])
+    assert_allclose(model.partial_fit([5, -1, 7]).mean_, [5, 3])
+
+
+def test_a_late_decimal_is_read_and_late_text_is_located(tmp_path, monkeypatch):
+    monkeypatch.setattr(_csv, "_BLOCK_BYTES", 256)
+    family = dfl.families.Gaussian(1)
+    path = write(tmp_path / "t.csv", "x\n" + "1\n" * 999 + "2.5\n")
+    assert_allclose(dfl.Distribution(family).fit(path).mean_, 1.0015)
+    write(path, "x\n" + "1\n" * 999 + "0x1F\n")
+    with pytest.raises(ValueError, match=r"Column 'x', row 1000 of .*t.csv, is the text '0x1F'"):
+        dfl.Distribution(family).fit(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "cannot be read"),
+        ("a,b\n", "no rows"),
+        ("a,a\n1,2\n", "several columns named 'a'"),
+        ("a,b\n1,2\n3\n", "Expected 2 columns"),
+        ("a\n1\nx\n", "row 2 of .* is the text 'x'"),
+    ],
+)
+def test_bad_files_are_explained(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        dfl.Distribution("poisson").fit(write(tmp_path / "t.csv", text))
+
+
+def test_a_file_without_a_header_is_noticed(tmp_path):
+    with pytest.warns(UserWarning, match="add a header"):
+        dfl.Distribution("poisson").fit(write(tmp_path / "t.csv", "1,2\n3,4\n"))
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "message"),
+    [
+        (TABLE, {"columns": "kk"}, "Did you mean 'k'"),
+        (TABLE, {"columns": ["k", "k"]}, "named twice"),
+        (TABLE, {"columns": []}, "at least one"),
+        ([[1, 2]], {"columns": "k"}, "no column names"),
+        ([[1, 2], [3]], {}, "differ in length"),
+        (np.ones((2, 2, 2)), {}, "rows by columns"),
+        (iter([1, 2]), {}, "partial_fit"),
+        (pl.LazyFrame(TABLE), {}, "Collect"),
+        (pd.DataFrame({"a": [1, "x"]}), {}, "mixes types"),
+    ],
+)
+def test_bad_tables_are_explained(X, options, message):
+    with pytest.raises(ValueError, match=message):
+        dfl.Distribution("poisson", **options).fit(X)
