@@ -2,7 +2,7 @@
 
 import math
 
-from dualflat._arrays import Array, Namespace, epsilon, first_entry
+from dualflat._arrays import Array, Namespace, epsilon, first_entry, like
 from dualflat._errors import DomainError
 from dualflat.geometry._base import Geometry
 from dualflat.geometry._special import (
@@ -54,17 +54,17 @@ class Simplex(Geometry):
         return logsumexp_divergence(xp, y, reference)
 
     def _reduce(self, xp: Namespace, x: Array, gradient: Array) -> Array:
-        return gradient - xp.sum(x * gradient, axis=-1, keepdims=True)
+        return gradient - xp.vecdot(x, gradient)[..., None]
 
     def _recentre(self, xp: Namespace, y: Array) -> Array:
         return y - xp.max(y, axis=-1, keepdims=True)
 
     def _restrain(self, xp: Namespace, y: Array) -> Array:
         floor = 0.5 * math.log(xp.finfo(y.dtype).smallest_normal)
-        return xp.where(y < floor, floor, y)
+        return xp.maximum(y, like(xp, floor, y))
 
     def _gap(self, xp: Namespace, x: Array, gradient: Array) -> Array:
-        return xp.sum(x * (gradient - xp.min(gradient, axis=-1, keepdims=True)), axis=-1)
+        return xp.vecdot(x, gradient - xp.min(gradient, axis=-1, keepdims=True))
 
     def _radius(self, xp: Namespace, x: Array) -> float:
         return -float(xp.sum(xp.log(xp.min(x, axis=-1))))

@@ -14,7 +14,7 @@ from dualflat.optimize._driver import Iterate, Method, Status, Stopping, drive
 from dualflat.problems._likelihoods import Likelihoods, Mixed
 from dualflat.problems._nonnegative import nonnegative_step
 
-_CANDIDATES = 16  # The fewest new columns that a step may consider.
+_CANDIDATES = 12  # The fewest new columns that a step may consider.
 _LEAST_SHARE = 0.2  # A step leaves each row this share of its density, or its metric is far off.
 _SAMPLE_STRIDE = 12
 _SAMPLE_ROWS = 1000
