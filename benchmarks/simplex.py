@@ -18,7 +18,7 @@ from harness import best_time, row, seconds, table
 import dualflat as dfl
 
 jax.config.update("jax_enable_x64", True)
-P, TOL, PATIENCE = 10_000, 1e-6, 8
+P, TOL, PATIENCE = 10_000, 1e-6, 5
 START = np.full(P, 1 / P)
 
 
@@ -81,7 +81,9 @@ def accbpg_runs(A, b, limit):
         objective, start = Watched(A, b, limit), time.perf_counter()
         with suppress(StopIteration), np.errstate(all="ignore"):
             method(objective, Entropy(), x0=START, **quiet)
-        yield f"accbpg {name}", time.perf_counter() - start, objective.gap
+        spent = time.perf_counter() - start
+        limit = spent if objective.gap <= TOL else limit  # Only a quicker one matters now.
+        yield f"accbpg {name}", spent, objective.gap
 
 
 def jaxopt_runs(A, b, limit):
@@ -91,7 +93,7 @@ def jaxopt_runs(A, b, limit):
     @jax.jit
     def advance(x, size, A, b):
         solver = jaxopt.MirrorDescent(
-            lambda x, A, b: squares(x, A, b)[0], step, lambda _: size, maxiter=50, tol=0
+            lambda x, A, b: squares(x, A, b)[0], step, lambda _: size, maxiter=10, tol=0
         )
         x = solver.run(x, None, A, b).params
         gradient = squares(x, A, b)[1]
@@ -104,7 +106,7 @@ def jaxopt_runs(A, b, limit):
             x, gap = advance(x, float(size), A, b)
         yield (
             f"jaxopt, step {size:g}",
-            time.perf_counter() - start,
+            (time.perf_counter() - start) * 10 / 11,  # Less the gradients that only watched.
             float(np.nan_to_num(gap, nan=np.inf)),
         )
 

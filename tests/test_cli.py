@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from typer.testing import CliRunner
 
 from dualflat.cli import _app
@@ -61,3 +63,36 @@ def test_bad_input_exits_with_two_and_one_message(arguments, message, coins):
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_fit_without_a_family_ranks_those_that_suit(tmp_path, rng):
+    table = pd.DataFrame(
+        {
+            "wait": rng.gamma(3, 2, 3000),
+            "size": rng.lognormal(size=3000),
+            "share": rng.beta(2, 2, 3000),
+            "level": rng.normal(size=3000),
+            "visits": rng.negative_binomial(2, 0.2, 3000),
+            "calls": rng.poisson(9, 3000),
+            "paid": rng.random(3000) < 0.3,
+            "town": rng.choice(["a", "b"], 3000),
+            "id": range(3000),
+        }
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    result = json.loads(run("fit", tmp_path / "t.csv", "--json").stdout)
+    best = {column: ranking[0] for column, ranking in result["ranking"].items()}
+    names = "Gamma LogNormal Beta Gaussian NegativeBinomial Poisson Bernoulli Categorical"
+    assert [fit["family"].split("(")[0] for fit in best.values()] == names.split()
+    assert result["left_out"] == {"id": "an identifier"}
+    expected = stats.poisson.logpmf(table["calls"], table["calls"].mean()).sum()
+    assert_allclose(best["calls"]["bic"], -2 * expected + np.log(3000))
+    assert_allclose(float(best["visits"]["family"][17:-1]), 0.5, rtol=0.1)
+    assert "BIC above best" in run("fit", tmp_path / "t.csv").stdout
+
+
+def test_a_fit_on_the_boundary_is_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text("k\n0\n0\n")
+    result = run("fit", tmp_path / "t.csv", "--family", "poisson", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["stderr"]) == (0, {"rate": [None]})
+    assert "boundary" in result.stderr

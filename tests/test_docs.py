@@ -5,7 +5,12 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dualflat as dfl
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -26,3 +31,20 @@ def test_examples_draw(script, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "picture.png")])
     runpy.run_path(str(script))
     assert (tmp_path / "picture.png").stat().st_size > 10_000
+
+
+def test_the_family_in_the_docs_is_a_whole_family(rng):
+    names = {}
+    exec("\n".join(BLOCK.findall((ROOT / "docs" / "families.md").read_text("utf-8"))), names)
+    family, x = names["Rayleigh"](), rng.rayleigh(3, (500, 2))
+    model = dfl.Distribution(family).partial_fit(x[:1]).partial_fit(x[1:])
+    scale = np.sqrt((x**2).mean(axis=0) / 2)
+    assert_allclose(model.params_["scale"], scale)
+    assert_allclose(model.stderr_["scale"], scale / np.sqrt(4 * 500))
+    assert_allclose(model.score_samples(x), stats.rayleigh.logpdf(x, scale=scale).sum(axis=1))
+    assert_allclose(model.mean_, x.mean(axis=0))
+    assert_allclose(family.entropy({"scale": 3}), stats.rayleigh(scale=3).entropy())
+    assert model.sample(4).shape == (4, 2)
+    assert "scale" in str(model.summary())
+    with pytest.raises(ValueError, match="numbers above 0"):
+        model.partial_fit([1, -1])

@@ -53,11 +53,12 @@ class Digits:
 
     value: float
     error: float
+    least: int = 6
 
     def __str__(self) -> str:
         precise = 0 < self.error < abs(self.value) < math.inf
         needed = int(math.log10(abs(self.value) / self.error)) + 3 if precise else 6
-        return _number(self.value, min(max(needed, 6), 17))
+        return _number(self.value, min(max(needed, self.least), 17))
 
 
 def count(rows: float) -> str:

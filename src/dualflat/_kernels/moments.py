@@ -36,7 +36,7 @@ def column_sums(
 
     first, *others = map_threads(part, range(0, len(x), height), threads)
     total, squares, faults = sum(others, first)
-    return None if faults.any() else (centre, total, squares)
+    return None if faults.any() or not squares.max() < 1e300 else (centre, total, squares)
 
 
 @kernel(fast=True)

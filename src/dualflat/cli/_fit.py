@@ -1,9 +1,11 @@
 """`dualflat fit`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from dualflat._report import Digits, Report
 from dualflat.cli._shared import (
     Columns,
     Files,
@@ -19,8 +21,12 @@ from dualflat.cli._shared import (
 def fit(
     files: Files,
     family: Annotated[
-        str, typer.Option(help="Such as poisson, gaussian or binomial:10.", show_default=False)
-    ],
+        str | None,
+        typer.Option(
+            help="Such as poisson, gamma, gaussian, gaussian:diag or binomial:10. Without it, the "
+            "families that suit each column are ranked by BIC."
+        ),
+    ] = None,
     columns: Columns = None,
     sample_weight: Weights = None,
     half_life: Annotated[
@@ -29,11 +35,18 @@ def fit(
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a distribution, with standard errors."""
+    """Fit a distribution to each column, with standard errors."""
     from dualflat import Distribution
 
     with outcome():
         names = column_names(columns, files)
+        if family is None:
+            if half_life is not None:
+                raise ValueError(
+                    "--half-life needs --family, since BIC ranks fits to all the rows."
+                )
+            _rank(files, names, sample_weight, jobs, as_json)
+            return
         model = Distribution(family, columns=names, half_life=half_life, n_jobs=jobs)
         model.fit(files, sample_weight=sample_weight)
         if as_json:
@@ -44,6 +57,7 @@ def fit(
 
 def _described(model: Any) -> dict[str, Any]:
     return {
+        "family": model.family_,
         "columns": model.feature_names_in_,
         "rows": model.n_samples_seen_,
         "mean": model.mean_,
@@ -52,3 +66,55 @@ def _described(model: Any) -> dict[str, Any]:
         "confint": model.confint(),
         "on_boundary": model.on_boundary_,
     }
+
+
+def _rank(
+    files: list[Path], names: list[str] | None, weights: str | None, jobs: int | None, as_json: bool
+) -> None:
+    from dualflat._kernels.threads import thread_count
+    from dualflat.data._source import Source
+    from dualflat.data._tables import open_table
+    from dualflat.models._opening import left_out_notes
+    from dualflat.models._ranking import rank
+
+    ranked, skipped = rank(Source.choose(open_table(files), names, weights), thread_count(jobs))
+    notes = left_out_notes(skipped)
+    if not ranked:
+        raise ValueError(
+            f"No column is left to fit. {' '.join(notes)} To fit anyway, give --family."
+        )
+    if as_json:
+        columns = {key: [_candidate(one) for one in each] for key, each in ranked.items()}
+        print_json({"ranking": columns, "left_out": skipped})
+        return
+    rows = [
+        [
+            key if one is each[0] else "",
+            repr(one.fit.part.family),
+            round(one.bic - each[0].bic, 1),
+            _estimates(one.fit),
+        ]
+        for key, each in ranked.items()
+        for one in each
+    ]
+    headers = ["column", "family", "BIC above best", "estimate ± standard error"]
+    print(Report("The families that suit each column, best first", headers, rows, notes))
+
+
+def _candidate(one: Any) -> dict[str, Any]:
+    return {
+        "family": one.fit.family,
+        "bic": one.bic,
+        "loglik": one.log_likelihood,
+        "rows": one.fit.sizes[0],
+        "params": one.fit.params,
+        "stderr": one.fit.stderr,
+    }
+
+
+def _estimates(fit: Any, most: int = 3) -> str:
+    shown = []
+    for _, label, name, index in fit.entries():
+        error = float(fit.stderr[name][index])
+        shown.append(f"{label} {Digits(float(fit.params[name][index]), error, 3)} ± {error:.2g}")
+    return ", ".join(shown[:most]) + ", …" * (len(shown) > most)

@@ -1,17 +1,30 @@
 """Exponential families: a sufficient statistic, a base measure and a geometry."""
 
+from dualflat.families._categorical import Categorical, Multinomial
+from dualflat.families._compositions import Beta, Dirichlet
 from dualflat.families._counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
 from dualflat.families._family import Family
 from dualflat.families._gaussian import Gaussian
+from dualflat.families._positive import Exponential, Gamma, InverseGaussian, LogNormal
+from dualflat.families._sphere import VonMisesFisher
 from dualflat.families._support import Support
 
 __all__ = [
     "Bernoulli",
+    "Beta",
     "Binomial",
+    "Categorical",
+    "Dirichlet",
+    "Exponential",
     "Family",
+    "Gamma",
     "Gaussian",
     "Geometric",
+    "InverseGaussian",
+    "LogNormal",
+    "Multinomial",
     "NegativeBinomial",
     "Poisson",
     "Support",
+    "VonMisesFisher",
 ]

@@ -11,7 +11,7 @@ import numpy as np
 from dualflat._kernels.threads import map_threads, serial_blas
 from dualflat._types import Flags, Floats
 from dualflat.data._batch import Batch
-from dualflat.families._summary import Moments, RowWeights, average, ratio, spread_over
+from dualflat.families._summary import Moments, RowWeights, Sums, average, ratio, spread_over
 from dualflat.families._support import Support
 from dualflat.geometry import Geometry
 
@@ -185,6 +185,13 @@ class Likelihood(ABC):
 
     def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
         """Check and summarise a batch, in blocks that stay in cache."""
+        plain = weights is None and (not batch.levels or batch.values.dtype == bool)
+        if (
+            plain
+            and batch.values.size >= COMPILED_FROM
+            and (sums := self._sums(batch.values, threads))
+        ):
+            return self._of_moments(Moments.of_sums([sums]))
         height = max(_BLOCK_CELLS // len(batch.keys), 1024)
 
         def block(start: int) -> Any:
@@ -202,24 +209,27 @@ class Likelihood(ABC):
     def _summarize_block(self, batch: Batch, weights: RowWeights) -> Any:
         return self._moments(self._checked(batch), weights)
 
-    def _swept(
-        self, batch: Batch, weights: RowWeights | None, threads: int, *, variance: bool
-    ) -> Moments | None:
-        """Summarise plain values in compiled code. None means that the batch is not plain."""
-        x = batch.values
-        if weights is not None or x.size < COMPILED_FROM or len(x) < 16:
-            return None
-        if x.dtype.char in "eg" or not x.dtype.isnative or (batch.levels and x.dtype != bool):
+    def _sweeps(self, columns: int) -> bool:
+        """Say whether the sums of the values and of their squares are all that the family needs."""
+        return False
+
+    def _sums(self, x: Any, threads: int) -> Sums | None:
+        """Check and sum plain values in compiled code. None means that they are not plain."""
+        if (
+            len(x) < 16
+            or x.dtype.char in "eg"
+            or not x.dtype.isnative
+            or not self._sweeps(x.shape[1])
+        ):
             return None
         from dualflat._kernels.moments import column_sums
 
         sums = column_sums(x, *self.support.ends, self.support.whole, threads)
-        if sums is None:
-            return None
-        centre, offset, square = sums[0][:, None], sums[1][:, None] / len(x), sums[2][:, None]
-        spread = np.maximum(square / len(x) - offset**2, 0.0) if variance else offset[:, :0]
-        weight = np.full(x.shape[1], float(len(x)))
-        return Moments(weight, weight, centre, offset, spread)
+        return None if sums is None else Sums(len(x), *sums)
+
+    def _of_moments(self, moments: Moments) -> Any:
+        """Return the summary of a family that sweeps, given each column's mean and variance."""
+        return moments
 
     def _moments(self, x: Floats, weights: RowWeights) -> Moments:
         x, present = self._without_missing(x)

@@ -1,5 +1,6 @@
 """The Gaussian family, and its forms in which the columns are uncorrelated."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -27,6 +28,14 @@ class Gaussian(Family):
 
     ranges: ClassVar[Any] = {"mean": REAL, "covariance": POSITIVE}
     _remedy = "Correct the value, or mark it as missing"
+
+    # Each subclass supplies these. Naming them here lets a type checker accept `Gaussian()`.
+    geometry: Any
+    statistic: Any
+    log_base: Any
+    to_natural: Any
+    from_natural: Any
+    sample: Any
 
     def __new__(cls, covariance: Any = "full") -> Self:
         # Each form of the covariance is a class of its own, so nothing else branches on it.
@@ -106,9 +115,8 @@ class DiagonalGaussian(Gaussian):
     def _fisher_rao(self, p: Params, q: Params) -> Floats:
         return hyperbolic((p["mean"] - q["mean"]) ** 2, p["covariance"], q["covariance"])
 
-    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
-        swept = self._swept(batch, weights, threads, variance=True)
-        return swept or super()._summarize(batch, weights, threads)
+    def _sweeps(self, columns: int) -> bool:
+        return True
 
     def _spread(self, point: Floats, mean: Floats, change: Floats) -> Floats:
         return change * change
@@ -228,11 +236,15 @@ class SphericalGaussian(Gaussian):
         )
 
     def _score(self, batch: Batch, params: Params) -> Floats:
-        self._checked(batch)
-        return self._columns._score(batch, self._by_column(params))
+        return self._columns._score(
+            replace(batch, values=self._checked(batch)), self._by_column(params)
+        )
 
-    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
-        return self._columns._summarize(batch, weights, threads)
+    def _sweeps(self, columns: int) -> bool:
+        return True
+
+    def _summarize_block(self, batch: Batch, weights: RowWeights) -> Any:
+        return self._columns._moments(self._checked(batch), weights)
 
     def _spread(self, point: Floats, mean: Floats, change: Floats) -> Floats:
         return self._columns._spread(point, mean, change)

@@ -10,7 +10,7 @@ from dualflat._types import Floats
 from dualflat.data._batch import Batch
 from dualflat.families._base import REAL, Estimate, Params, as_params
 from dualflat.families._conditional import LOG_2PI, Conditional, Gaps, Whitening
-from dualflat.families._gaussian import DiagonalGaussian, Gaussian, hyperbolic, is_rounding
+from dualflat.families._gaussian import Gaussian, hyperbolic, is_rounding
 from dualflat.families._gaussian_potentials import (
     GaussianPotential,
     QuadraticPotential,
@@ -127,13 +127,12 @@ class FullGaussian(Gaussian):
         scaled = change * np.sqrt(shares)[:, None]
         return scaled.T @ scaled
 
-    def _summarize(self, batch: Batch, weights: RowWeights | None, threads: int) -> Any:
-        if len(batch.keys) > 1:
-            return super()._summarize(batch, weights, threads)
-        one = DiagonalGaussian("diag")._summarize(batch, weights, threads)
-        return Incomplete.of_complete(
-            Moments(one.weight[0], one.size[0], one.centre[0], one.offset[0], one.spread)
-        )
+    def _sweeps(self, columns: int) -> bool:
+        return columns == 1
+
+    def _of_moments(self, moments: Moments) -> Any:
+        weight, centre, offset = moments.weight[0], moments.centre[0], moments.offset[0]
+        return Incomplete.of_complete(Moments(weight, weight, centre, offset, moments.spread))
 
     def _summarize_block(self, batch: Batch, weights: RowWeights) -> Any:
         x = self._checked(batch)

@@ -5,9 +5,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from dualflat.families._categorical import Categorical, Multinomial
+from dualflat.families._compositions import Beta, Dirichlet
 from dualflat.families._counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
 from dualflat.families._family import Family
 from dualflat.families._gaussian import Gaussian
+from dualflat.families._positive import Exponential, Gamma, InverseGaussian, LogNormal
+from dualflat.families._sphere import VonMisesFisher
 
 _FAMILIES: dict[str, Callable[..., Family]] = {
     "gaussian": Gaussian,
@@ -17,6 +21,15 @@ _FAMILIES: dict[str, Callable[..., Family]] = {
     "binomial": Binomial,
     "geometric": Geometric,
     "negative_binomial": NegativeBinomial,
+    "categorical": Categorical,
+    "multinomial": Multinomial,
+    "exponential": Exponential,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "log_normal": LogNormal,
+    "beta": Beta,
+    "dirichlet": Dirichlet,
+    "von_mises_fisher": VonMisesFisher,
 }
 _NEEDS = {
     "binomial": "its trials, as in 'binomial:10'",

@@ -4,7 +4,7 @@ A summary holds only arrays. Merging two is one mirror step, μ + α (μ′ − 
 newcomer's share of the weight. Row by row that is the step 1/t, which is efficient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -36,6 +36,15 @@ class RowWeights(NamedTuple):
         """Return the total weight, and the number of plain rows that would be as informative."""
         weight = self.mass.sum(axis=0)
         return weight, weight * ratio(weight, self.variance.sum(axis=0))
+
+
+class Sums(NamedTuple):
+    """For each column of some rows, the sums of x − centre and of its square."""
+
+    rows: int
+    centre: Floats
+    total: Floats
+    squares: Floats
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,18 @@ class Moments(Summary):
     @property
     def mean(self) -> Floats:
         return self.centre + self.offset
+
+    @classmethod
+    def of_sums(cls, batches: Sequence[Sums]) -> "Moments":
+        """Return each column's mean and variance over several batches."""
+        counts, centres, totals, squares = (np.array(field) for field in zip(*batches, strict=True))
+        rows, shares, centre = counts[:, None], counts / counts.sum(), centres[counts.argmax()]
+        means = (centres - centre) + totals / rows
+        offset = shares @ means
+        within = np.maximum(squares / rows - (totals / rows) ** 2, 0.0)
+        spread = shares @ (within + (means - offset) ** 2)
+        weight = np.full(len(centre), float(counts.sum()))
+        return cls(weight, weight, centre[:, None], offset[:, None], spread[:, None])
 
     def merged(self, other: "Moments", divergence: Spread) -> "Moments":
         mine, theirs, weight, size = self.pooled(other)

@@ -18,7 +18,7 @@ from dualflat.models._base import DensityModel, as_generator
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._intervals import critical_value
-from dualflat.models._opening import open_parts
+from dualflat.models._opening import is_auto, left_out_notes, open_parts
 from dualflat.models._parts import by_part
 from dualflat.models._prior import priors_of
 from dualflat.models._stream import Stream
@@ -105,7 +105,7 @@ class Distribution(DensityModel):
             now = self._settings()
             if not all(a is b for a, b in zip(now, self._fitted_with, strict=True)):
                 state = self._reconfigured(state)
-            elif sample_weight is None and state.enqueue(X):
+            elif sample_weight is None and state.enqueue(X, thread_count(self.n_jobs)):
                 return self
             source = state.layout.source(
                 X, sample_weight, model="Distribution", closed=self._takes_all
@@ -209,7 +209,7 @@ class Distribution(DensityModel):
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return a table of the parameters, with their standard errors and intervals."""
-        z, rows, notes = critical_value(alpha), [], []
+        z, rows, notes = critical_value(alpha), [], left_out_notes(self._fitted_state().left_out)
         for fit in self._fits:
             intervals = fit.intervals(z)
             for column, label, name, index in fit.entries():
@@ -277,13 +277,13 @@ class Distribution(DensityModel):
 
     def _open(self, X: Any, sample_weight: Any) -> tuple[Stream, Source]:
         check_half_life(self.half_life)
-        source, layout, parts = open_parts(X, self.family, self.columns, sample_weight)
+        source, layout, parts, left_out = open_parts(X, self.family, self.columns, sample_weight)
         priors = priors_of(parts, self.prior, self.prior_weight)
-        return Stream(layout, parts, self.half_life, priors), source
+        return Stream(layout, parts, self.half_life, priors, left_out=left_out), source
 
     def _like(self, state: Stream) -> Stream:
         """Return this model's empty state, on the columns that another has seen."""
-        if isinstance(self.family, str) and self.family == "auto":
+        if is_auto(self.family):
             return replace(
                 state, summaries=(), rows=0.0, queue=[], priors=(None,) * len(state.parts)
             )

@@ -1,23 +1,46 @@
 """A model's first look at its input: its columns, and the family of each."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from dualflat.data._batch import Key
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
 from dualflat.data._tables import open_table
 from dualflat.families._names import as_family
+from dualflat.models._auto import infer, profile
 from dualflat.models._parts import Part, mapped_columns, parts_of
 
 
-def open_parts(
-    X: Any, family: Any, columns: Any, sample_weight: Any
-) -> tuple[Source, Layout, tuple[Part, ...]]:
+class Opening(NamedTuple):
+    """`left_out` gives the reason for each column that "auto" dropped."""
+
+    source: Source
+    layout: Layout
+    parts: tuple[Part, ...]
+    left_out: dict[Key, str]
+
+
+def is_auto(family: Any) -> bool:
+    return isinstance(family, str) and family == "auto"
+
+
+def open_parts(X: Any, family: Any, columns: Any, sample_weight: Any) -> Opening:
     """Open X, choose its columns, and resolve `family` on them."""
-    single = not isinstance(family, Mapping)
+    single = not isinstance(family, Mapping) and not is_auto(family)
     table = open_table(X, row_width=as_family(family)._row_width() if single else None)
-    if isinstance(family, Mapping) and columns is None:
+    left_out: dict[Key, str] = {}
+    if is_auto(family):
+        family, left_out = infer(profile(Source.choose(table, columns, sample_weight).batches()))
+        columns = [table.keys[j] for j in Source.choose(table, columns, sample_weight).positions]
+        columns = [key for key in columns if key not in left_out]
+    elif isinstance(family, Mapping) and columns is None:
         named = {key for group in mapped_columns(family, table.keys) for key in group}
         columns = [key for key in table.keys if key in named]
     source = Source.choose(table, columns, sample_weight)
-    return source, Layout(source.keys, table.keys), parts_of(family, source.keys, table.keys)
+    parts = parts_of(family, source.keys, table.keys)
+    return Opening(source, Layout(source.keys, table.keys), parts, left_out)
+
+
+def left_out_notes(left_out: Mapping[Key, str]) -> list[str]:
+    return [f"Column {key!r} is left out: it is {reason}." for key, reason in left_out.items()]

@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
+from dualflat.data._batch import Batch, Key
 from dualflat.data._layout import Layout
 from dualflat.families._base import Params
+from dualflat.families._summary import Moments, Sums
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import fading
 from dualflat.models._parts import Part
+from dualflat.models._queue import Gate
 
-_QUEUE_ROWS = 512
-_QUEUE_CELLS = 2**16
-_SAFE = 1e100  # No statistic of a smaller value overflows.
+_QUEUE_LENGTH = 512
 
 
 @dataclass(frozen=True)
 class Stream:
     """Every change makes a new state, so that bad input leaves the old one as it was.
 
-    The exception is `queue`. Summarising costs far more than checking does, so checked rows wait
-    there until there are enough of them, or until the fit is read.
+    The exception is `queue`, where input that has passed the `Gate` waits to be summarised.
     """
 
     layout: Layout
@@ -34,7 +33,8 @@ class Stream:
     priors: tuple[tuple[Params, float] | None, ...]
     summaries: tuple[Any, ...] = ()
     rows: float = 0.0
-    queue: list[Floats] = field(default_factory=list)
+    left_out: Mapping[Key, str] = field(default_factory=dict)
+    queue: list[Floats | Sums] = field(default_factory=list)
 
     def absorb(self, batches: Iterable[Batch], threads: int) -> "Stream":
         """Return the state after these rows."""
@@ -76,64 +76,19 @@ class Stream:
             summaries = self._merged(mine.summaries, theirs.summaries)
         return replace(mine, summaries=summaries, rows=mine.rows + theirs.rows, queue=[])
 
-    def enqueue(self, X: Any) -> bool:
-        """Queue a few plain rows, if that is what X is. Anything else is left to `absorb`."""
-        x = self._plain_rows(X)
-        if x is None or len(self.queue) >= _QUEUE_ROWS:
+    def enqueue(self, X: Any, threads: int) -> bool:
+        """Queue X if it is plain and there is room. Anything else is left to `absorb`."""
+        entry = self._gate.admit(X, self.rows, threads) if len(self.queue) < _QUEUE_LENGTH else None
+        if entry is None:
             return False
-        low, high, whole = self._ranges
-        if x.size <= 8:  # Python's own floats are quicker here than NumPy's calls.
-            for row in x.tolist():
-                for value, least, most, integer in zip(row, low, high, whole, strict=True):
-                    if not least <= value <= most or (integer and value % 1):
-                        return False
-        elif not ((x >= low) & (x <= high) & ((x == np.floor(x)) | np.logical_not(whole))).all():
-            return False
-        for part in self._fussy_parts:
-            if not part.family.in_support(x[:, part.positions]).all():
-                return False
-        self.queue.append(x)
+        self.queue.append(entry)
         vars(self).pop("fits", None)
         vars(self).pop("_settled", None)
         return True
 
-    def _plain_rows(self, X: Any) -> Floats | None:
-        layout = self.layout
-        if type(X) is dict and layout.is_named and len(X) == len(layout.keys):
-            X = [X.get(key) for key in layout.keys]
-            if not all(isinstance(value, float | int) for value in X):
-                return None
-        elif not layout.is_named and layout.keys != layout.offered:
-            return None
-        if type(X) not in (np.ndarray, list, tuple) and not isinstance(X, float | int | np.number):
-            return None
-        try:
-            x = np.asarray(X)
-        except ValueError:
-            return None
-        width = len(layout.keys)
-        if x.dtype.kind not in "fiub" or not 0 < x.size <= max(_QUEUE_CELLS // _QUEUE_ROWS, width):
-            return None
-        fits = x.shape[1:] == (width,) if x.ndim > 1 else width in (1, x.size)
-        return x.astype(np.float64).reshape(-1, width) if fits and self._queues else None
-
     @cached_property
-    def _queues(self) -> bool:
-        return not any(part.family._one_column_each for part in self.parts)
-
-    @cached_property
-    def _ranges(self) -> tuple[Any, ...]:
-        ranges: dict[int, tuple[float, float, bool]] = {}
-        for part in self.parts:
-            support = part.family.support
-            low, high = support.ends
-            low = 1 / _SAFE if 0 < low < 1 / _SAFE else max(low, -_SAFE)
-            ranges |= dict.fromkeys(part.positions, (low, min(high, _SAFE), support.whole))
-        return tuple(zip(*(ranges[j] for j in sorted(ranges)), strict=True))
-
-    @cached_property
-    def _fussy_parts(self) -> list[Part]:
-        return [part for part in self.parts if part.family._has_own_check]
+    def _gate(self) -> Gate:
+        return Gate(self.layout, self.parts, forgets=self.half_life is not None)
 
     def settled(self) -> "Stream":
         """Return the state with nothing queued."""
@@ -141,8 +96,15 @@ class Stream:
 
     @cached_property
     def _settled(self) -> "Stream":
-        queued = Batch(np.concatenate(self.queue), self.layout.keys)
-        return replace(self, queue=[]).absorb([queued], 1)
+        state = replace(self, queue=[])
+        if rows := [entry for entry in self.queue if not isinstance(entry, Sums)]:
+            state = state.absorb([Batch(np.concatenate(rows), self.layout.keys)], 1)
+        if sums := [entry for entry in self.queue if isinstance(entry, Sums)]:
+            summary = self.parts[0].family._of_moments(Moments.of_sums(sums))
+            state = state.merge(
+                replace(state, summaries=(summary,), rows=sum(s.rows for s in sums))
+            )
+        return state
 
     @cached_property
     def fits(self) -> tuple[Fitted, ...]:

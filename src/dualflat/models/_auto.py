@@ -1,0 +1,96 @@
+"""`family="auto"`: what each column looks like, and the family that follows."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dualflat.data._batch import Batch, Key
+from dualflat.families._categorical import Categorical
+from dualflat.families._gaussian import Gaussian
+
+MOST_WHOLE_LEVELS = 10
+_MOST_TEXT_LEVELS = 1000
+_EVIDENCE_ROWS = 20  # With fewer rows, all being different is no sign of an identifier.
+_IDENTIFIER = re.compile(r"^(|unnamed: \d+|index|(.*[ _.-])?id)$", re.IGNORECASE)
+
+
+@dataclass
+class Profile:
+    """What one pass shows of a column. `levels` stops growing once it is too many to matter."""
+
+    key: Key
+    rows: int = 0
+    text: bool = False
+    whole: bool = True
+    repeats: bool = False
+    low: float = np.inf
+    high: float = -np.inf
+    levels: set[Any] = field(default_factory=set)
+
+    def add(self, batch: Batch, column: int) -> None:
+        x = np.asarray(batch.values[:, column], dtype=np.float64)
+        x = x[~np.isnan(x) if batch.weights is None else ~np.isnan(x) & (batch.weights > 0)]
+        if not len(x):
+            return
+        labels = batch.levels.get(column)
+        self.rows += len(x)
+        self.text |= labels is not None and isinstance(labels[0], str)
+        self.whole = self.whole and bool((x == np.floor(x)).all())
+        self.low, self.high = min(self.low, x.min()), max(self.high, x.max())
+        if len(self.levels) <= (_MOST_TEXT_LEVELS if self.text else MOST_WHOLE_LEVELS):
+            found = np.unique(x if self.whole else x[:_EVIDENCE_ROWS])
+            known = len(self.levels)
+            self.levels |= {labels[int(v)] for v in found} if labels else set(found.tolist())
+            self.repeats |= self.whole and len(self.levels) < known + len(x)
+
+    def reason_to_skip(self) -> str | None:
+        """Say why the column describes nothing about its rows, if that is so."""
+        if self.rows == 0:
+            return "empty"
+        if len(self.levels) == 1 if self.text else self.low == self.high:
+            return "constant"
+        if self.rows < _EVIDENCE_ROWS:
+            return None
+        if self.text:
+            crowded = len(self.levels) > min(self.rows / 2, _MOST_TEXT_LEVELS)
+            return "an identifier, or free text" if crowded else None
+        counts_rows = self.high - self.low + 1 == self.rows
+        named = isinstance(self.key, str) and _IDENTIFIER.match(self.key)
+        if self.whole and not self.repeats and (counts_rows or named):
+            return "an identifier"
+        return None
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.text or (self.whole and len(self.levels) <= MOST_WHOLE_LEVELS)
+
+
+def profile(batches: Iterable[Batch]) -> list[Profile]:
+    """Read every row, and describe each column."""
+    profiles: list[Profile] = []
+    for batch in batches:
+        profiles = profiles or [Profile(key) for key in batch.keys]
+        for column, one in enumerate(profiles):
+            one.add(batch, column)
+    return profiles
+
+
+def infer(profiles: list[Profile]) -> tuple[dict[Any, Any], dict[Key, str]]:
+    """Return a mapping of columns to families, and the columns left out with their reasons.
+
+    Real columns are one full Gaussian. Text, booleans and a few whole numbers are categorical.
+    """
+    skipped = {one.key: reason for one in profiles if (reason := one.reason_to_skip())}
+    kept = [one for one in profiles if one.key not in skipped]
+    if not kept:
+        reasons = "; ".join(f"{key!r} is {reason}" for key, reason in list(skipped.items())[:5])
+        raise ValueError(
+            f"No column is left to fit, with {max(one.rows for one in profiles)} sample(s): "
+            f"{reasons}. Give more rows, or name the family."
+        )
+    real = tuple(one.key for one in kept if not one.is_categorical)
+    mapping: dict[Any, Any] = {real: Gaussian()} if real else {}
+    return mapping | {one.key: Categorical() for one in kept if one.is_categorical}, skipped
