@@ -105,7 +105,7 @@ class Distribution(DensityModel):
             now = self._settings()
             if not all(a is b for a, b in zip(now, self._fitted_with, strict=True)):
                 state = self._reconfigured(state)
-            elif sample_weight is None and state.enqueue(X, thread_count(self.n_jobs)):
+            elif sample_weight is None and state.enqueue(X, self.n_jobs):
                 return self
             source = state.layout.source(
                 X, sample_weight, model="Distribution", closed=self._takes_all

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._kernels.threads import thread_count
 from dualflat._types import Floats
 from dualflat.data._layout import Layout
 from dualflat.families._base import COMPILED_FROM
@@ -42,7 +43,7 @@ class Gate:
             )
         self._ranges = [ranges[j] for j in sorted(ranges)]
 
-    def admit(self, X: Any, seen: float, threads: int) -> Floats | Sums | None:
+    def admit(self, X: Any, seen: float, n_jobs: int | None) -> Floats | Sums | None:
         """Return X as checked rows or as sums, or None."""
         x = self._as_rows(X) if self._open else None
         if x is None:
@@ -51,7 +52,7 @@ class Gate:
             x = x.astype(np.float64)  # A copy, since the caller may fill the same array again.
             return x if self._is_valid(x) else None
         if self._only is not None and (x.size >= COMPILED_FROM or seen >= _LONG_STREAM):
-            return self._only._sums(x, threads)
+            return self._only._sums(x, thread_count(n_jobs))
         return None
 
     def _as_rows(self, X: Any) -> Any:

@@ -76,9 +76,9 @@ class Stream:
             summaries = self._merged(mine.summaries, theirs.summaries)
         return replace(mine, summaries=summaries, rows=mine.rows + theirs.rows, queue=[])
 
-    def enqueue(self, X: Any, threads: int) -> bool:
+    def enqueue(self, X: Any, n_jobs: int | None) -> bool:
         """Queue X if it is plain and there is room. Anything else is left to `absorb`."""
-        entry = self._gate.admit(X, self.rows, threads) if len(self.queue) < _QUEUE_LENGTH else None
+        entry = self._gate.admit(X, self.rows, n_jobs) if len(self.queue) < _QUEUE_LENGTH else None
         if entry is None:
             return False
         self.queue.append(entry)
