@@ -138,6 +138,10 @@ def test_the_checker_names_a_broken_member(member, law):
         check_geometry(type("Broken", (Orthant,), {member: off})(), [1.0, 2.0, 0.5])
 
 
+def test_the_checker_allows_a_constant_between_dual_points_of_the_simplex():
+    assert check_geometry(Simplex().dual, [1.0, 2, 3])["round trip"] < 1e-12
+
+
 def test_the_checker_catches_a_wrong_gradient():
     with pytest.raises(AssertionError, match="breaks"):
         check_geometry(Custom(lambda x: np.sum(x**4), lambda x: 3 * x**3), [1.0, 2.0])

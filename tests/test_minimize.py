@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special
 from scipy.sparse.linalg import aslinearoperator
 
 import dualflat as dfl
@@ -394,3 +394,63 @@ def test_other_array_libraries(xp, method, dtype):
     assert result.success
     assert (type(result.x), result.x.dtype) == (type(start), start.dtype)
     assert_allclose(np.from_dlpack(result.x), on_simplex(), atol=1e-2)
+
+
+def badly_scaled(name):
+    """Return a function whose first gradient one direction inflates, a start, and the minimum."""
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(200), rng.normal(size=200), 1e5 * rng.random(200)]
+    y = X @ [2, 3, 5e-5] + rng.normal(size=200)
+    H = np.c_[np.ones(64), np.linspace(0, 3500, 64)]
+    counts = rng.poisson(np.exp(H @ [2.5, 0.001]))
+
+    def poisson(w):
+        return special.kl_div(counts, np.exp(H @ w)).sum(), (np.exp(H @ w) - counts) @ H
+
+    return {
+        "squares": (lambda w: squares(w, 1, X, y), np.ones(3), np.linalg.lstsq(X, y)[1][0] / 2),
+        "absolute": (lambda w: (np.abs(X @ w - y).sum(), np.sign(X @ w - y) @ X), np.zeros(3), 170),
+        "rosenbrock": (lambda w: (optimize.rosen(w), optimize.rosen_der(w)), [100, 100], 0),
+        "poisson": (poisson, [0, 0.02], poisson(np.array([2.5, 0.001]))[0]),
+        "unbounded": (
+            lambda w: ((w[0] - 1e9) ** 2 + w[1], np.array([2 * w[0] - 2e9, 1])),
+            [0, 0],
+            -np.inf,
+        ),
+    }[name]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["squares", "absolute", "rosenbrock", "poisson", "unbounded"])
+def test_one_stiff_direction_does_not_fake_a_success(name, method):
+    fun, start, least = badly_scaled(name)
+    result = dfl.minimize(fun, start, jac=True, method=method, max_iter=1000)
+    assert not result.success or result.fun < least + 1e-2
+
+
+@pytest.mark.parametrize("method", SMOOTH)
+@pytest.mark.parametrize(("box", "start"), [(Box(0, 1e3), 1), (Box(-1e5, 1e5), 0)], ids=repr)
+def test_a_box_far_wider_than_the_answer(box, start, method):
+    centre = np.array([0.9, 0.3, -0.5])
+    result = dfl.minimize(
+        lambda x: (((x - centre) ** 2).sum(), 2 * (x - centre)),
+        np.full(3, start),
+        geometry=box,
+        jac=True,
+        method=method,
+    )
+    assert result.success
+    assert_allclose(result.x, np.maximum(centre, box.lower), atol=1e-6)
+
+
+def test_a_random_gradient_without_a_schedule_gets_no_gap(rng):
+    for _ in range(20):
+        result = dfl.minimize(
+            lambda x: x @ x,
+            np.ones(3) / 3,
+            geometry=Simplex(),
+            jac=lambda x: 2 * x + rng.normal(size=3),
+            max_iter=50,
+        )
+        assert (result.gap, result.success) == (None, False)
+        assert "step_size" in result.message

@@ -52,6 +52,9 @@ class Box(Geometry):
     def _width(self, xp: Namespace, x: Array) -> Array:
         return like(xp, self.upper, x) - like(xp, self.lower, x)
 
+    def _middle(self, xp: Namespace, x: Array) -> Array:
+        return like(xp, self.lower, x) / 2 + like(xp, self.upper, x) / 2
+
     def _shares(self, xp: Namespace, x: Array) -> tuple[Array, Array]:
         """Return s and 1 − s, each measured from its own face."""
         lower, upper = like(xp, self.lower, x), like(xp, self.upper, x)
@@ -68,12 +71,19 @@ class Box(Geometry):
 
     def _to_dual(self, xp: Namespace, x: Array) -> Array:
         below, above = self._shares(xp, x)
-        return (xp.log(below) - xp.log(above)) / self._width(xp, x)
+        lean = 2 * (x - self._middle(xp, x)) / self._width(xp, x)
+        central = xp.abs(lean) < 0.5  # Measured from a face, a point here would lose digits.
+        logit = xp.where(
+            central, 2 * xp.atanh(xp.where(central, lean, 0.0)), xp.log(below) - xp.log(above)
+        )
+        return logit / self._width(xp, x)
 
     def _to_primal(self, xp: Namespace, y: Array) -> Array:
         width = self._width(xp, y)
         inset = width * sigmoid(xp, width * xp.where(y < 0, y, -y))
-        return xp.where(y < 0, like(xp, self.lower, y) + inset, like(xp, self.upper, y) - inset)
+        outer = xp.where(y < 0, like(xp, self.lower, y) + inset, like(xp, self.upper, y) - inset)
+        central = self._middle(xp, y) + width * xp.tanh(width * y / 2) / 2
+        return xp.where(xp.abs(width * y) < 1, central, outer)
 
     def _metric(self, xp: Namespace, x: Array, v: Array) -> Array:
         return v / self._inverse_metric(xp, x, 1.0)

@@ -158,8 +158,10 @@ class _Laws:
 
     def _distance(self, error: Array, unit: Array) -> float:
         """Measure in the metric, which is blind to a constant where points are equal up to one."""
-        metric = self.call["metric"]
-        return float(np.sqrt(abs(error @ metric(self.x, error)) / (unit @ metric(self.x, unit))))
+        wrong, right = (
+            np.array(self.moves) @ self.call["metric"](self.x, v) for v in (error, unit)
+        )
+        return float(np.abs(wrong).max() / np.abs(right).max())
 
 
 def _imbalance(*terms: Array) -> float:

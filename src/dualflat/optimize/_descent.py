@@ -7,10 +7,11 @@ from typing import Protocol
 
 from dualflat._arrays import Array, inner, largest
 from dualflat._errors import DomainError
-from dualflat.optimize._driver import Method, Status
+from dualflat.optimize._driver import Method
 from dualflat.optimize._objective import Objective, Probe
 from dualflat.optimize._schedule import Schedule
 from dualflat.optimize._space import FlatSpace, Point, Space
+from dualflat.optimize._stopping import Status
 
 _MAX_TRIALS = 200
 
@@ -84,16 +85,22 @@ class _Search:
     def find(self, here: Probe) -> Probe | Status:
         """Backtrack until f falls, and its curvature is at most twice what the size allows for."""
         steps, failure = self._steps, Status.STALLED
+        planned = self._size
         for _ in range(_MAX_TRIALS):
             coasting, there = steps.coasting, self._try(here, self._size)
             if isinstance(there, Status):
                 failure = there if there is Status.NOT_FINITE else failure
                 steps.settle(False)
-                self._size /= 1 if coasting else 4
+                self._size, planned = (
+                    (self._size, planned) if coasting else (self._size / 4, math.inf)
+                )
                 continue
             if there.value < here.value and self._objective.escapes(there):
                 return Status.UNBOUNDED
             strain = self._size * steps.curvature(here, there, self._size)
+            if math.isnan(strain) and not coasting and planned <= self._size < 1e290:
+                self._size *= 100  # It is left over from a steeper place, and too short to move x.
+                continue
             if (math.isnan(strain) and not coasting) or self._contradictions > 30:
                 break  # The step no longer moves x, or the gradient keeps pointing uphill.
             rose = self._rises(here, there, strain)
@@ -107,6 +114,7 @@ class _Search:
                 steps.settle(False)
             if strain > 1 or not coasting:
                 self._size /= min(max(strain, 2.0), 1e3)
+                planned = math.inf
         return failure
 
     def _rises(self, here: Probe, there: Probe, strain: float) -> bool:
@@ -227,11 +235,14 @@ class NaturalSteps:
             natural = self._natural or space.natural
             self._origin, self._direction = here, natural(here.x, here.gradient)
         try:
-            return space.enter(here.x - size * self._direction)
+            point = space.enter(here.x - size * self._direction)
         except DomainError:
-            if self._restrain and self._natural is None and isinstance(space, FlatSpace):
-                return MirrorSteps(space, restrain=True).propose(here, size)
-            return None
+            point = None
+        if not (self._restrain and self._natural is None and isinstance(space, FlatSpace)):
+            return point
+        if point is None or not space.is_restrained(point):
+            return MirrorSteps(space, restrain=True).propose(here, size)
+        return point
 
     def curvature(self, here: Probe, there: Probe, size: float) -> float:
         gradient = self._space.reduce(here.point, here.gradient)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from scipy.optimize import OptimizeResult
 from dualflat._arrays import Array
 from dualflat.geometry import Euclidean
 from dualflat.optimize._descent import AcceleratedSteps, MirrorSteps, NaturalSteps, descend
-from dualflat.optimize._driver import Method, Stopping, drive
+from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._metric import GivenMetric
 from dualflat.optimize._objective import Objective
 from dualflat.optimize._schedule import Schedule, StepSize, as_schedule
 from dualflat.optimize._space import FlatSpace, open_space
+from dualflat.optimize._stopping import Stopping
 from dualflat.optimize._subgradient import subgradient
 
 _METHODS = ("accelerated", "mirror", "subgradient", "natural")
@@ -57,7 +59,7 @@ def minimize(
         A number, or a function of t = 1, 2, …. Leave it out unless the gradient is random.
     tol
         The gap at which to stop or, where there is no gap, the residual that `message` names. By
-        default it is 1e-8 of the first one (1e-4 in float32; 1e-3 for "subgradient").
+        default it is 1e-8 of the first one (1e-4 in float32; 1e-3 of a gap for "subgradient").
     callback
         Called after each step, as in SciPy: with x, or with a result if its one parameter is named
         `intermediate_result`. It may raise StopIteration.
@@ -89,10 +91,16 @@ def minimize(
     # A trial point may overflow or leave f's domain. That is seen from the values themselves.
     with np.errstate(all="ignore"):
         objective = Objective(fun, jac, args, space, start)
-        relative = 1e-3 if method == "subgradient" else 1e-8 if objective.eps < 1e-10 else 1e-4
+        # A loose tolerance needs a gap behind it: a small gradient alone proves little.
+        loose = method == "subgradient" and objective.bounded
+        relative = 1e-3 if loose else 1e-8 if objective.eps < 1e-10 else 1e-4
         stopping = Stopping(objective.test, tol, max_iter, relative)
-        if schedule is None and method != "subgradient":
-            stopping = replace(stopping, rounding=objective.rounding)
+        if schedule is None and not loose:
+            stopping = replace(
+                stopping,
+                rounding=objective.rounding,
+                is_random=partial(objective.is_random, looks=1),
+            )
         else:
             stopping = replace(stopping, is_random=objective.is_random)
         result = drive(_method(method, objective, schedule, metric, args), stopping, callback)

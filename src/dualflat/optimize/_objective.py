@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dualflat._arrays import Array, epsilon, first_entry, inner, is_finite, largest, like
-from dualflat.optimize._driver import Iterate
 from dualflat.optimize._space import Point, Space
+from dualflat.optimize._stopping import Iterate
 
 
 @dataclass(frozen=True)
@@ -146,10 +146,10 @@ class Objective:
     def _natural_or_plain(self, x: Array, v: Array) -> Array:
         return self.space.natural(x, v) if hasattr(self.space.geometry, "inverse_metric") else v
 
-    def is_random(self, iterate: Iterate) -> bool:
+    def is_random(self, iterate: Iterate, looks: int = 3) -> bool:
         """Say whether more looks at a point give other gradients. One could agree by chance."""
         size = max(largest(self.xp, iterate.gradient), largest(self.xp, self.start.gradient))
         return any(
             largest(self.xp, self._call(iterate.x)[1] - iterate.gradient) > self.eps**0.5 * size
-            for _ in range(3)
+            for _ in range(looks)
         )

@@ -119,6 +119,10 @@ class FlatSpace(Space):
         x = self.geometry._primal_near(self.xp, y, near.x)
         return Point(x, y) if is_finite(self.xp, x) and is_finite(self.xp, y) else None
 
+    def is_restrained(self, point: Point) -> bool:
+        """Say whether a point is clear of the boundary, as `locate` can keep it."""
+        return bool(self.xp.all(self.geometry._restrain(self.xp, point.y) == point.y))
+
     def reduce(self, point: Point, gradient: Array) -> Array:
         return self.geometry._reduce(self.xp, point.x, gradient)
 

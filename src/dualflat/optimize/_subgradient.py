@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 from itertools import count
 
-from dualflat._arrays import Array, inner
+from dualflat._arrays import Array, inner, largest
 from dualflat._errors import DomainError
 from dualflat.optimize._averaging import DualAveraging
-from dualflat.optimize._driver import Method, Status
+from dualflat.optimize._driver import Method
 from dualflat.optimize._objective import Objective, Probe
 from dualflat.optimize._schedule import Schedule
+from dualflat.optimize._stopping import Status
 
 _FIRST_EPOCH = 16
 _AVERAGE_EVERY = 8
@@ -50,6 +51,33 @@ class _Epoch:
         return self.anchor.value + self.height / self.weight - fall
 
 
+class _Watch:
+    """Judges a point of an unbounded domain, where the mean tangent plane gives no bound.
+
+    The plane must be flat along every coordinate, each measured against its own steepest slope, and
+    must pass close below the point: slopes from afar also cancel, but say nothing of it.
+    """
+
+    def __init__(self, objective: Objective, first: float) -> None:
+        self._objective, self._first = objective, first
+        self._steepest = objective.xp.abs(objective.start.gradient)
+
+    def see(self, gradient: Array) -> None:
+        xp = self._objective.xp
+        self._steepest = xp.maximum(self._steepest, xp.abs(gradient))
+
+    def residual(self, best: Probe, own: float, epoch: _Epoch) -> float:
+        objective, xp = self._objective, self._objective.xp
+        top, fall = largest(xp, self._steepest), objective.start.value - best.value
+        if own == 0 or not fall > 0:
+            return own
+        even, slope = top / (self._steepest + 1e-8 * top), epoch.gradient / epoch.weight
+        plane = epoch.height / epoch.weight + inner(xp, slope, best.x - epoch.anchor.x)
+        below = abs(best.value - epoch.anchor.value - plane)
+        averaged = max(objective.residual(best.point, even * slope), self._first * below / fall)
+        return min(averaged, objective.residual(best.point, even * best.gradient))
+
+
 def subgradient(objective: Objective, schedule: Schedule | None) -> Method:
     """Yield the best of the iterates and of their averages, over epochs that grow.
 
@@ -64,10 +92,12 @@ def subgradient(objective: Objective, schedule: Schedule | None) -> Method:
     epoch = _Epoch(here, _FIRST_EPOCH)
     averaging = DualAveraging.around(space, here.point)
     widest = space.radius(here.point) or math.inf
+    watch = _Watch(objective, own.residual)
     yield own
     for t in count(1):
         size = 1.0 if schedule is None else schedule(t)
         epoch.add(objective, here, size)
+        watch.see(here.gradient)
         if schedule is None:
             averaging = averaging.after(here.gradient)
         point = averaging.point if schedule is None else space.move(here.point, here.gradient, size)
@@ -92,7 +122,7 @@ def subgradient(objective: Objective, schedule: Schedule | None) -> Method:
             # A bound above f shows a wrong gradient, or an f that is not convex.
             residual = gap if gap >= 0 else math.inf
         else:
-            residual = objective.residual(best.point, epoch.gradient / epoch.weight)
+            residual = watch.residual(best, own.residual, epoch)
         if epoch.steps == epoch.length:
             if schedule is None:
                 travelled = space.separation(here.point, averaging.centre)
@@ -101,7 +131,7 @@ def subgradient(objective: Objective, schedule: Schedule | None) -> Method:
             epoch = _Epoch(here, epoch.length + _AVERAGE_EVERY * (1 + epoch.length // 16))
             earlier, recent = recent, best.x
         yield own._replace(
-            residual=min(residual, own.residual),
+            residual=min(residual, own.residual) if objective.bounded else residual,
             earlier=earlier if own.earlier is None else own.earlier,
         )
     raise AssertionError("unreachable")

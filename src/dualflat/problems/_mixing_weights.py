@@ -10,7 +10,8 @@ from scipy.optimize import OptimizeResult
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats, Indices
 from dualflat.data._source import read_matrix
-from dualflat.optimize._driver import Iterate, Method, Status, Stopping, drive
+from dualflat.optimize._driver import Method, drive
+from dualflat.optimize._stopping import Iterate, Status, Stopping
 from dualflat.problems._likelihoods import Likelihoods, Mixed
 from dualflat.problems._nonnegative import nonnegative_step
 
@@ -69,7 +70,11 @@ def mixing_weights(
     """
     stopping = Stopping("gap", tol, max_iter)
     table = read_matrix(L, columns=columns, sample_weight=sample_weight)
-    weights = np.ones(len(table.values)) if table.weights is None else table.weights
+    weights = table.repeats
+    if columns is None and table.keys[0] in ("", "Unnamed: 0"):
+        raise ValueError(
+            "The first column has no name, like a saved index. Name it, or choose the columns."
+        )
     total = float(weights.sum())
     likelihoods = Likelihoods(
         table.values,
