@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
 from dualflat.cli import _app
@@ -76,13 +77,14 @@ def test_fit_without_a_family_ranks_those_that_suit(tmp_path, rng):
             "calls": rng.poisson(9, 3000),
             "paid": rng.random(3000) < 0.3,
             "town": rng.choice(["a", "b"], 3000),
+            "score": np.r_[0, rng.normal(100, 3, 2999).round()],
             "id": range(3000),
         }
     )
     table.to_csv(tmp_path / "t.csv", index=False)
     result = json.loads(run("fit", tmp_path / "t.csv", "--json").stdout)
     best = {column: ranking[0] for column, ranking in result["ranking"].items()}
-    names = "Gamma LogNormal Beta Gaussian NegativeBinomial Poisson Bernoulli Categorical"
+    names = "Gamma LogNormal Beta Gaussian NegativeBinomial Poisson Bernoulli Categorical Gaussian"
     assert [fit["family"].split("(")[0] for fit in best.values()] == names.split()
     assert result["left_out"] == {"id": "an identifier"}
     expected = stats.poisson.logpmf(table["calls"], table["calls"].mean()).sum()
@@ -96,3 +98,44 @@ def test_a_fit_on_the_boundary_is_a_warning(tmp_path):
     result = run("fit", tmp_path / "t.csv", "--family", "poisson", "--json")
     assert (result.exit_code, json.loads(result.stdout)["stderr"]) == (0, {"rate": [None]})
     assert "boundary" in result.stderr
+
+
+def test_cluster_finds_the_species_and_writes_a_label_for_each_row(examples, tmp_path):
+    table, labels = pd.read_csv(examples / "penguins.csv"), tmp_path / "labels.csv"
+    columns = ",".join(table.columns[2:6])
+    result = run(
+        "cluster", examples / "penguins.csv", "-k", 3, "--columns", columns, "--output", labels
+    )
+    assert "body_mass_g" in result.stdout
+    assert "44.6%" in result.stdout
+    assert adjusted_rand_score(pd.read_csv(labels)["cluster"], table["species"]) > 0.94
+    assert [path.name for path in tmp_path.iterdir()] == ["labels.csv"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    ["flipper_length_mm", "island,species", "bill_length_mm,bill_depth_mm,body_mass_g,sex"],
+)
+def test_cluster_draws(columns, examples, tmp_path):
+    pytest.importorskip("matplotlib")
+    result = run(
+        "cluster",
+        examples / "penguins.csv",
+        "-k",
+        2,
+        "-c",
+        columns,
+        "--plot",
+        tmp_path / "p.png",
+        "--json",
+    )
+    assert json.loads(result.stdout)["converged"]
+    assert (tmp_path / "p.png").stat().st_size > 5000
+
+
+def test_cluster_never_damages_a_file(coins, tmp_path):
+    before, earlier = coins.read_text(), tmp_path / "labels.csv"
+    earlier.write_text("kept")
+    assert "overwrite" in run("cluster", coins, "--output", coins).stderr
+    assert run("cluster", coins, "-k", "many", "--output", earlier).exit_code == 2
+    assert (coins.read_text(), earlier.read_text()) == (before, "kept")

@@ -43,8 +43,11 @@ def test_the_family_in_the_docs_is_a_whole_family(rng):
     assert_allclose(model.stderr_["scale"], scale / np.sqrt(4 * 500))
     assert_allclose(model.score_samples(x), stats.rayleigh.logpdf(x, scale=scale).sum(axis=1))
     assert_allclose(model.mean_, x.mean(axis=0))
-    assert_allclose(family.entropy({"scale": 3}), stats.rayleigh(scale=3).entropy())
+    scales = [1e-6, 3, 1e9]
+    assert_allclose(family.entropy({"scale": scales}), stats.rayleigh(scale=scales).entropy())
     assert model.sample(4).shape == (4, 2)
     assert "scale" in str(model.summary())
+    mixture = dfl.Mixture(2, family, n_init=2, random_state=0).fit(np.vstack([x, 20 * x[:250]]))
+    assert_allclose(mixture.params_["scale"], [scale, 20 * scale], rtol=0.1)
     with pytest.raises(ValueError, match="numbers above 0"):
         model.partial_fit([1, -1])

@@ -45,12 +45,17 @@ def test_every_folder_is_a_layer():
         ("dfl.minimize(lambda x: (x @ x, 2 * x), [1.0], jac=True)", "sklearn numba pyarrow"),
         ("dfl.mixing_weights([[1, 2], [2, 1]])", "sklearn numba"),
         ("dfl.Distribution('poisson').fit([1, 2]).summary()", "numba"),
+        ("dfl.Mixture('auto', random_state=0).fit('examples/penguins.csv').summary()", "numba"),
     ],
 )
 def test_imports_are_lazy(code, absent):
     script = f"import sys, dualflat as dfl; {code}; print(*sys.modules)"
     loaded = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     assert "dualflat" in loaded.stdout.split()
     assert not set(absent.split()) & set(loaded.stdout.split())

@@ -108,3 +108,10 @@ def test_a_spherical_variance_pools_the_cells(rng):
     variance = np.nansum((x - np.nanmean(x, axis=0)) ** 2) / cells
     assert_allclose(model.params_["covariance"], variance)
     assert_allclose(model.stderr_["covariance"], variance * (2 / cells) ** 0.5)
+
+
+def test_a_column_that_is_almost_all_missing(rng):
+    x = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 100_000)
+    x[100:, 1] = np.nan
+    covariance = Distribution("gaussian").fit(x).params_["covariance"]
+    assert_allclose(covariance[0, 1], np.polyfit(*x[:100].T, 1)[0] * x[:, 0].var(), rtol=1e-8)

@@ -138,3 +138,33 @@ def test_a_file_without_a_header_is_noticed(tmp_path):
 def test_bad_tables_are_explained(X, options, message):
     with pytest.raises(ValueError, match=message):
         dfl.Distribution("poisson", **options).fit(X)
+
+
+def test_labels_that_are_numbers_are_names():
+    years = pd.DataFrame([[1, 50], [3, 70]], columns=[1, 2])
+    assert_allclose(dfl.Distribution("poisson", columns=[1]).fit(years).mean_, [2])
+    model = dfl.Distribution("poisson").fit({0: [1, 2], 1: [100, 200]})
+    assert_allclose(model.partial_fit({1: [300], 0: [3]}).mean_, [2, 200])
+
+
+def test_a_series_is_a_row_only_when_that_is_certain():
+    row, model = pd.Series({"a": 1.0, "b": 100.0}), dfl.Distribution("poisson")
+    with pytest.raises(ValueError, match="one row or one column"):
+        model.partial_fit(row)
+    assert_allclose(model.partial_fit(row.to_dict()).partial_fit(row[::-1] + 2).mean_, [2, 101])
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame({"band": pd.cut([1, 2, 9, np.nan], [0, 5, 10])}),
+        pd.Series(["a", "a", "b", None], dtype="category"),
+        pl.Series("c", ["a", "a", "b", None], dtype=pl.Categorical),
+        pl.Series("c", ["a", "a", "b", None], dtype=pl.Enum(["z", "b", "a"])),
+        np.ma.array(["a", "a", "b", "c"], mask=[0, 0, 0, 1]),
+        pd.Series(pd.to_datetime(["2020-01-01", "2020-01-01", "2021-01-01", None])),
+    ],
+    ids=["intervals", "pandas", "polars", "enum", "masked", "dates"],
+)
+def test_forms_of_labels(X):
+    assert_allclose(dfl.Distribution("categorical").fit(X).params_["probabilities"], [2 / 3, 1 / 3])

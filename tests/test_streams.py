@@ -200,6 +200,19 @@ def test_labels_seen_late_and_never():
         Distribution(f.Categorical(["a", "b"])).fit(["a", "c"])
 
 
+def test_a_prior_reaches_every_column_and_survives_a_merge():
+    table = {"u": list("aaab"), "v": list("xxxy")}
+    for family in ("categorical", "auto"):
+        model = Distribution(family, prior={}, prior_weight=4)
+        merged = clone(model).merge(model.fit(table))
+        assert_allclose(merged.params_["v"]["probabilities"], [5 / 8, 3 / 8])
+
+
+def test_a_table_of_frequencies_is_no_identifier():
+    table = {"k": range(25), "n": range(1, 26)}
+    assert_allclose(Distribution("auto").fit(table, sample_weight="n").mean_, 16)
+
+
 def test_multinomial_rows_may_differ_in_total(rng):
     x = rng.multinomial(rng.integers(1, 30, 100), MEMBERS["multinomial"].params["probabilities"])
     model, shares = Distribution("multinomial").fit(x), x.sum(axis=0) / x.sum()
@@ -246,6 +259,14 @@ def test_auto_reports_what_it_chose(examples):
         ("von_mises_fisher", [[1, 1]], {}, "Row 0 has length 1.414"),
         ("gaussian", [1, 1e200], {}, "row 1, is 1e.200.*overflow"),
         (f.Gaussian(np.eye(3)), [[1, 2]], {}, "takes 3 columns"),
+        ("categorical", [2**60, 2**60 + 1], {}, "labels as text"),
+        ("inverse_gaussian", [1], {"prior": {"mean": -1, "shape": 1}}, "outside the range"),
+        (
+            "von_mises_fisher",
+            [[1, 0]],
+            {"prior": {"direction": [3, 4], "concentration": 1}},
+            "outside",
+        ),
         ("poisson", [1], {"half_life": 0}, "half_life"),
         ("poisson", [1], {"prior": {"mean": 1}}, "dict of rate"),
         ("poisson", [1], {"prior": {"rate": -1}}, "outside the range"),

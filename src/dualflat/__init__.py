@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from dualflat import families, geometry
     from dualflat._errors import BoundaryWarning, DomainError
     from dualflat.models._distribution import Distribution
-    from dualflat.optimize._driver import Status
+    from dualflat.models._mixture._model import Mixture
     from dualflat.optimize._minimize import minimize
     from dualflat.optimize._online import OnlineLearner
+    from dualflat.optimize._stopping import Status
     from dualflat.problems._mixing_weights import mixing_weights
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ __all__ = [
     "BoundaryWarning",
     "Distribution",
     "DomainError",
+    "Mixture",
     "OnlineLearner",
     "Status",
     "families",
@@ -31,8 +33,9 @@ _HOMES = {
     "BoundaryWarning": "_errors",
     "Distribution": "models._distribution",
     "DomainError": "_errors",
+    "Mixture": "models._mixture._model",
     "OnlineLearner": "optimize._online",
-    "Status": "optimize._driver",
+    "Status": "optimize._stopping",
     "minimize": "optimize._minimize",
     "mixing_weights": "problems._mixing_weights",
 }

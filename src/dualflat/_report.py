@@ -16,6 +16,7 @@ class Report:
     headers: Sequence[str]
     rows: Sequence[Sequence[Any]]
     notes: Sequence[str] = ()
+    right: bool = False  # Whether every column but the first is aligned as numbers are.
 
     def __str__(self) -> str:
         cells = [[_text(cell) for cell in row] for row in (self.headers, *self.rows)]
@@ -42,7 +43,7 @@ class Report:
 
     def _numeric(self) -> list[bool]:
         return [
-            any(isinstance(row[j], Real | Digits) for row in self.rows)
+            (self.right and j > 0) or any(isinstance(row[j], Real | Digits) for row in self.rows)
             for j in range(len(self.headers))
         ]
 

@@ -2,6 +2,7 @@
 
 import typer
 
+from dualflat.cli._cluster import cluster
 from dualflat.cli._fit import fit
 from dualflat.cli._weights import weights
 
@@ -12,7 +13,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (weights, fit):
+for _command in (weights, fit, cluster):
     _app.command()(_command)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,6 +64,28 @@ def outcome() -> Iterator[None]:
         print(f"Warning: {message}", file=sys.stderr)
     if any(warning.category.__name__ == "ConvergenceWarning" for warning in caught):
         raise typer.Exit(1)
+
+
+@contextmanager
+def writing(path: Path | None, others: Sequence[Path | None]) -> Iterator[Path | None]:
+    """Yield a scratch path that replaces `path` at the end, so no file is left half done."""
+    if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
+        yield path  # Nothing, or a device or a pipe, which cannot be replaced.
+        return
+    if any(other is not None and other.resolve() == path.resolve() for other in others):
+        raise ValueError(
+            f"{path} would overwrite another of this command's files. Choose another name."
+        )
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"{path} cannot be written. Give a file's name, in a folder that exists.")
+    path = path.resolve()
+    scratch = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
+    try:
+        scratch.touch()
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def print_json(value: Any) -> None:

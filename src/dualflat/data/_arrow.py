@@ -16,7 +16,12 @@ def to_arrow(column: Any, key: Key) -> Any:
     """Convert a sequence, or a Narwhals series, in which None and NaN are missing."""
     try:
         if hasattr(column, "to_arrow"):
-            return column.to_arrow()
+            array = column.to_arrow()
+            if isinstance(getattr(array.type, "value_type", None), pa.ExtensionType):
+                # Categories that are objects, such as the intervals of pandas.cut, become text.
+                cells = zip(column.to_list(), array.is_null().to_pylist(), strict=True)
+                return pa.array([None if gap else str(cell) for cell, gap in cells])
+            return array
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError) as error:
         raise DataTypeError(
@@ -35,7 +40,8 @@ def to_batch(
         values[:, j], found = _encode(column, keys[j])
         if found is not None:
             levels[j] = found
-    return Batch(values, keys, None, levels, start, origin)
+    coarse = any(pa.types.is_float32(column.type) for column in columns)
+    return Batch(values, keys, None, levels, start, origin, coarse)
 
 
 def _encode(column: Any, key: Key) -> tuple[Floats, Levels | None]:

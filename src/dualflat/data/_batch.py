@@ -31,15 +31,37 @@ class Batch:
     levels: Mapping[int, Levels] = field(default_factory=dict)
     start: int = 0
     origin: str | None = None
+    coarse: bool = False  # Whether some column was float32 before it became float64.
 
     def __len__(self) -> int:
         return len(self.values)
 
     def rows(self, start: int, stop: int) -> "Batch":
         """Return a run of rows."""
-        weights = None if self.weights is None else self.weights[start:stop]
-        values = self.values[start:stop]
-        return Batch(values, self.keys, weights, self.levels, self.start + start, self.origin)
+        return replace(self.take(slice(start, stop)), start=self.start + start)
+
+    def take(self, rows: Any) -> "Batch":
+        """Return any rows. They lose their place in the input, so check them first."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(
+            self.values[rows], self.keys, weights, self.levels, 0, self.origin, self.coarse
+        )
+
+    @property
+    def repeats(self) -> Floats:
+        """The weight of each row."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def total(self) -> float:
+        """The weight of all the rows."""
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    @property
+    def rounding(self) -> float:
+        """The relative rounding of the values as they were given."""
+        narrow = self.values.dtype.kind == "f" and self.values.itemsize < 8
+        return float(np.finfo(np.float32 if self.coarse or narrow else np.float64).eps)
 
     def columns(self, positions: Sequence[int]) -> "Batch":
         """Return some of the columns."""
@@ -72,6 +94,40 @@ class Batch:
                     level = levels[int(self.values[found[0], column])]
                     self.refuse(int(found[0]), column, f"is the text {level!r}, but {need}.")
         return self.values
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Join batches of the same columns. Each column's levels come out sorted."""
+    first = batches[0]
+    values = np.concatenate([batch.values for batch in batches], dtype=np.float64)
+    pieces = np.split(values, np.cumsum([len(batch) for batch in batches])[:-1])
+    levels = {}
+    for j in {j for batch in batches for j in batch.levels}:
+        used = [
+            (b.levels.get(j), p[:, j])
+            for b, p in zip(batches, pieces, strict=True)
+            if not np.isnan(p[:, j]).all()
+        ]
+        kinds = {own is not None and own != BOOLEAN for own, _ in used}
+        if len(kinds) > 1:
+            raise ValueError(
+                f"Column {first.keys[j]!r} is text in some rows, numbers in others. Use one type."
+            )
+        if kinds == {True}:
+            levels[j] = tuple(
+                sorted({own[int(c)] for own, p in used if own for c in np.unique(p[p == p])})
+            )
+            index = {level: code for code, level in enumerate(levels[j])}
+            for own, piece in used:
+                codes = np.array([*(index.get(level, np.nan) for level in own or ()), np.nan])
+                piece[:] = codes[np.nan_to_num(piece, nan=-1).astype(np.intp)]
+        elif used and all(own == BOOLEAN for own, _ in used):
+            levels[j] = BOOLEAN
+    weighted = any(batch.weights is not None for batch in batches)
+    weights = np.concatenate([batch.repeats for batch in batches]) if weighted else None
+    origin = first.origin if batches[-1].origin == first.origin else "the files together"
+    coarse = max(batch.rounding for batch in batches) > np.finfo(np.float64).eps
+    return Batch(values, first.keys, weights, levels, 0, origin, bool(coarse))
 
 
 def is_number(text: Any) -> bool:

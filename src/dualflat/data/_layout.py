@@ -40,6 +40,8 @@ class Layout:
                     "the model's columns with columns=."
                 )
             return Source(table, positions, sample_weight)
+        if not self.is_named and set(table.keys) == set(map(str, self.offered)):  # Reordered.
+            return Source(table, locate(table.keys, self.keys), sample_weight)
         source = Source.choose(table, None, sample_weight)
         if len(source.positions) != self.width:
             raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualflat._types import Floats
-from dualflat.data._batch import Batch, Key
+from dualflat.data._batch import Batch, Key, concatenate
 from dualflat.data._tables import BATCH_CELLS, Table, open_table
 
 
@@ -20,6 +20,8 @@ def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
     for column in [columns] if isinstance(columns, str | Integral) else columns:
         if column in index and not isinstance(column, bool | np.bool_):
             positions.append(index[column])
+        elif str(column) in index:  # A label that is a number, such as a year.
+            positions.append(index[str(column)])
         elif (
             type(column) is not bool
             and isinstance(column, Integral)
@@ -121,6 +123,8 @@ def require_weight(total: float) -> None:
     """Refuse data in which no row counts."""
     if not total > 0:
         raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
+    if total == np.inf:
+        raise ValueError("The sample weights overflow when added. Divide them all by one number.")
 
 
 def read_matrix(X: Any, *, columns: Any = None, sample_weight: Any = None) -> Batch:
@@ -130,15 +134,8 @@ def read_matrix(X: Any, *, columns: Any = None, sample_weight: Any = None) -> Ba
     batches = list(Source.choose(open_table(X), columns, sample_weight).batches(cells=2**62))
     for batch in batches:
         batch.numbers("every entry must be a number. Choose the numeric columns")
-    whole = batches[0]
-    if len(batches) > 1:
-        weights = [batch.weights for batch in batches if batch.weights is not None]
-        whole = replace(
-            whole,
-            values=np.concatenate([batch.values for batch in batches]),
-            weights=np.concatenate(weights) if weights else None,
-            origin=whole.origin if batches[-1].origin == whole.origin else "the files together",
-        )
+    whole = batches[0] if len(batches) == 1 else concatenate(batches)
     if whole.weights is not None:
-        require_weight(whole.weights.sum())
+        with np.errstate(over="ignore"):
+            require_weight(whole.total)
     return whole

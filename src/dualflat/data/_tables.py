@@ -37,12 +37,12 @@ def open_table(X: Any, *, row_width: int | None = None) -> Table:
         from dualflat.data._csv import CsvFiles
 
         return CsvFiles([os.fspath(path) for path in paths])
+    if hasattr(X, "tocsr"):
+        raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
     if isinstance(X, Mapping):
         return _Columns(tuple(X), [v if np.ndim(v) else [v] for v in X.values()])
     if isinstance(X, list | tuple | float | int | np.generic):
         return _from_array(_from_list(X), row_width)
-    if hasattr(X, "tocsr"):
-        raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
     import narwhals as nw
 
     frame = nw.from_native(X, pass_through=True, allow_series=True)
@@ -62,10 +62,21 @@ def open_table(X: Any, *, row_width: int | None = None) -> Table:
     return _from_array(np.asarray(X), row_width)
 
 
+def refuse_ambiguous_row(X: Any) -> None:
+    """Refuse, as a stream's first input, a pandas Series that might be a row or a column."""
+    is_series = getattr(X, "ndim", 0) == 1 and hasattr(X, "to_frame") and hasattr(X, "index")
+    if is_series and len(X) > 1 and all(isinstance(label, str) for label in X.index):
+        raise ValueError(
+            "A Series indexed by text could be one row or one column. Pass X.to_dict() for a "
+            "row, or X.to_frame() for a column."
+        )
+
+
 def check_names(names: Sequence[Any], where: str) -> tuple[Key, ...]:
-    """Return column names as keys: positions, unless every name is text."""
-    if not all(isinstance(name, str) for name in names):
+    """Return column names as keys. The labels 0, 1, … in order are positions; others are text."""
+    if all(not isinstance(name, str) and name == j for j, name in enumerate(names)):
         return tuple(range(len(names)))
+    names = [str(name) for name in names]
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename all but one.")
@@ -89,7 +100,8 @@ def _from_array(array: NDArray[Any], row_width: int | None) -> Table:
             "Complex data not supported. Give the real and imaginary parts as columns."
         )
     if isinstance(array, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(array), np.nan, array.data)
+        gap: Any = np.nan if array.dtype.kind in "fiub" else None
+        array = np.where(np.ma.getmaskarray(array), gap, array.data)
     array = np.asarray(array)
     if array.ndim > 2:
         raise ValueError(f"X has shape {array.shape}, but it must be rows by columns. Reshape it.")
@@ -107,6 +119,17 @@ def _from_array(array: NDArray[Any], row_width: int | None) -> Table:
 def _spans(rows: int, width: int, cells: int) -> Iterator[slice]:
     height = max(cells // width, 1)
     return (slice(start, start + height) for start in range(0, rows, height))
+
+
+class Held:
+    """Rows that were kept from a stream, with their weights."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self.keys = batch, batch.keys
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        for span in _spans(len(self._batch), len(positions), cells):
+            yield self._batch.rows(span.start, span.stop).columns(positions)
 
 
 class _Array:

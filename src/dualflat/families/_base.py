@@ -266,7 +266,11 @@ class Likelihood(ABC):
                     f"The prior's {name} has shape {value.shape}, for {columns} columns."
                 )
         with np.errstate(all="ignore"):
-            inside = np.isfinite(self.geometry._to_dual(np, self.to_natural(params))).all()
+            natural = self.to_natural(params)
+            back = self.from_natural(natural)  # Parameters out of range come back as others.
+            inside = np.isfinite(self.geometry._to_dual(np, natural)).all() and all(
+                np.allclose(back[name], params[name], rtol=1e-5, atol=1e-12) for name in self.ranges
+            )
         if not inside:
             raise ValueError(f"The prior {dict(prior)} is outside the range of {self!r}.")
         return params
@@ -296,6 +300,27 @@ class Likelihood(ABC):
     def _guided(self, estimate: Estimate) -> Self:
         """Return the family with which to read the rows again, after a provisional estimate."""
         return self
+
+    def _varied_rows(self, columns: int) -> Floats:
+        """Return a few observations that differ, so that their fit is off the boundary."""
+        (low, high), middle = self.support.ends, self.support.example
+        values = np.array(
+            [max(middle - 1, (middle + low) / 2), middle, min(middle + 1, (middle + high) / 2)]
+        )
+        values = np.floor(values) if self.support.whole else values
+        return np.asarray(values[np.add.outer(np.arange(3), np.arange(columns)) % 3])
+
+    def _exposure(self, statistic: Floats) -> Floats:
+        """Return how many times each observation pays the log-partition function."""
+        return np.ones_like(statistic[..., :1])
+
+    def _shared(self, size: int, columns: int) -> Flags:
+        """Flag the natural parameters that the components of a mixture have in common."""
+        return np.zeros(size, dtype=bool)
+
+    def _untied(self, weights: Floats, mean: Floats) -> Floats:
+        """Share out among components the mean coordinates that are known only in total."""
+        return mean
 
     def _check_width(self, columns: int) -> None:
         """Refuse a number of columns that the family cannot take."""

@@ -164,12 +164,13 @@ class Categorical(_Shares):
         """Return a column's distinct labels, and each row's position among them, or −1."""
         x = np.asarray(batch.values[:, 0], dtype=np.float64)
         present, codes = ~np.isnan(x), np.full(len(x), -1)
-        if np.isinf(x).any():
-            batch.refuse(int(np.isinf(x).argmax()), 0, "is infinite. Mark it as missing.")
+        if (huge := np.abs(x) >= 2**53).any():
+            problem = "is infinite, or too long to tell from its neighbours. Give labels as text."
+            batch.refuse(int(huge.argmax()), 0, problem)
         found, codes[present] = np.unique(x[present], return_inverse=True)
         if batch.levels:
             return np.array([batch.levels[0][int(code)] for code in found]), codes
-        whole = (found == np.rint(found)).all() and (np.abs(found) < 2**53).all()
+        whole = (found == np.rint(found)).all()
         return found.astype(np.int64) if whole else found, codes
 
     def _positions(self, batch: Batch) -> Indices:
@@ -300,6 +301,12 @@ class Multinomial(_Shares):
 
     def _features(self, x: Floats) -> Floats:
         return x
+
+    def _exposure(self, statistic: Floats) -> Floats:
+        return np.asarray(statistic.sum(axis=-1, keepdims=True) / self._trials)
+
+    def _varied_rows(self, columns: int) -> Floats:
+        return np.eye(columns) * self._trials
 
     def _checked_prior(self, prior: Any, columns: int) -> Params:
         return self._prior_shares(prior, columns)

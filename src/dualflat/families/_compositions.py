@@ -59,6 +59,9 @@ class Dirichlet(Family):
 
         return stats.dirichlet(params["concentration"])
 
+    def _varied_rows(self, columns: int) -> Floats:
+        return (1 + np.eye(columns)) / (columns + 1)
+
     def _row_width(self) -> int:
         return 0
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
+from dualflat._kernels.sweep import add_up
 from dualflat._types import Flags, Floats, Indices
 from dualflat.families._base import EPS, TINY
 
@@ -27,7 +29,7 @@ class Whitening:
     mean: Floats
     deviation: Floats
     root: Floats
-    log_determinant: float  # Of R.
+    log_determinant: Floats  # Of R.
     singular: bool
 
     @classmethod
@@ -40,7 +42,24 @@ class Whitening:
         least = 16 * EPS * len(mean)
         singular = bool(sizes[0] <= least or (covariance.diagonal() <= floor).any())
         sizes = np.maximum(sizes, least)
-        return cls(mean, deviation, axes / np.sqrt(sizes), float(np.log(sizes).sum()), singular)
+        return cls(mean, deviation, axes / np.sqrt(sizes), np.log(sizes).sum(), singular)
+
+    @classmethod
+    def of_definite(cls, mean: Floats, covariance: Floats) -> "Whitening":
+        """Factor positive definite covariances, with leading axes. The root is upper triangular."""
+        deviation = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+        lower = np.linalg.cholesky(covariance / deviation[..., None] / deviation[..., None, :])
+        if lower.shape[-1] < 32:
+            root = np.triu(np.linalg.inv(lower).mT)
+        else:
+            root = np.array([lapack.dtrtri(one.T)[0] for one in lower])
+        return cls(
+            mean,
+            deviation,
+            root,
+            2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1),
+            False,
+        )
 
 
 class Gaps:
@@ -68,44 +87,51 @@ def distinct_rows(flags: Flags) -> tuple[Indices, Indices]:
 
 
 class Conditional:
-    """Rows completed by their conditional means under one Gaussian, in its standard units."""
+    """Rows completed by their conditional means, in standard units.
+
+    The Gaussian may have a leading axis of components, which every result then has too.
+    """
 
     def __init__(self, x: Floats, gaps: Gaps, gaussian: Whitening) -> None:
         self._gaps, self._gaussian = gaps, gaussian
-        self.filled = np.where(gaps.missing, 0.0, (x - gaussian.mean) / gaussian.deviation)
-        self._log_determinants = np.zeros(len(x))
+        apart = (x - gaussian.mean[..., None, :]) / gaussian.deviation[..., None, :]
+        self.filled = np.where(gaps.missing, 0.0, apart)
+        self._log_determinants = np.zeros(self.filled.shape[:-1])
         self._covariances: list[Any] = []
-        precision = gaussian.root @ gaussian.root.T
+        precision = gaussian.root @ gaussian.root.mT
+        pulls = self.filled @ precision if gaps.groups else self.filled
         for rows, which, columns in gaps.groups:
             # Given the rest, the missing cells have the precision's own block as their precision.
-            block = precision[columns[:, :, None], columns[:, None, :]]
-            covariance = np.linalg.inv(block)
-            pull = np.take_along_axis(self.filled[rows] @ precision, columns[which], axis=1)
-            self.filled[rows[:, None], columns[which]] = -np.einsum(
-                "nij,nj->ni", covariance[which], pull
+            block = precision[..., columns[:, :, None], columns[:, None, :]]
+            covariance, cells = np.linalg.inv(block), (..., rows[:, None], columns[which])
+            self.filled[cells] = -np.einsum(
+                "...ij,...j->...i", covariance[..., which, :, :], pulls[cells]
             )
-            self._log_determinants[rows] = np.linalg.slogdet(block)[1][which]
+            self._log_determinants[..., rows] = np.linalg.slogdet(block)[1][..., which]
             self._covariances.append(covariance)
 
     def log_density(self) -> Floats:
         """Return the density of each row's observed cells."""
         gaussian, gaps = self._gaussian, self._gaps
         white = self.filled @ gaussian.root
-        units = ~gaps.missing @ (2 * np.log(gaussian.deviation) + LOG_2PI)
-        twice = np.einsum("ij,ij->i", white, white) + gaussian.log_determinant + units
-        return np.where(gaps.counts == white.shape[1], 0.0, -(twice + self._log_determinants) / 2)
+        units = (2 * np.log(gaussian.deviation) + LOG_2PI) @ ~gaps.missing.T
+        twice = (
+            np.einsum("...j,...j->...", white, white) + gaussian.log_determinant[..., None] + units
+        )
+        return np.where(gaps.counts == white.shape[-1], 0.0, -(twice + self._log_determinants) / 2)
 
     def moments(self, shares: Floats) -> tuple[Floats, Floats]:
         """Return the expected mean, less the Gaussian's, and covariance, in the data's units."""
-        d, deviation = self.filled.shape[1], self._gaussian.deviation
-        shift = shares @ self.filled
-        scaled = (self.filled - shift) * np.sqrt(shares)[:, None]
-        spread = scaled.T @ scaled
+        d, deviation = self.filled.shape[-1], self._gaussian.deviation
+        shift = shares[..., None, :] @ self.filled
+        scaled = (self.filled - shift) * np.sqrt(shares)[..., None]
+        spread = scaled.mT @ scaled
         for (rows, which, columns), covariance in zip(
             self._gaps.groups, self._covariances, strict=True
         ):
-            mass = np.bincount(which, shares[rows], len(columns))
-            cells = columns[:, :, None] * d + columns[:, None, :]
-            unseen = np.bincount(cells.ravel(), (mass[:, None, None] * covariance).ravel(), d * d)
-            spread += unseen.reshape(d, d)
-        return shift * deviation, (spread + spread.T) / 2 * deviation * deviation[:, None]
+            mass = add_up(which, shares[..., rows], len(columns))
+            cells = (columns[:, :, None] * d + columns[:, None, :]).ravel()
+            unseen = (mass[..., None, None] * covariance).reshape(*mass.shape[:-1], -1)
+            spread += add_up(cells, unseen, d * d).reshape(spread.shape)
+        scale = deviation[..., None] * deviation[..., None, :]
+        return shift[..., 0, :] * deviation, (spread + spread.mT) / 2 * scale

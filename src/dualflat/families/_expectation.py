@@ -22,15 +22,7 @@ def expectation(family: Likelihood, params: Params, function: Callable[[Floats],
         return np.where(density > 0, density * function(x), 0.0)
 
     if not support.whole:
-        cuts = [
-            support.lower,
-            *np.quantile(draws, [0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]),
-            support.upper,
-        ]
-        pieces = (
-            quad(term, a, b, epsabs=1e-13, epsrel=1e-12, full_output=1) for a, b in pairwise(cuts)
-        )
-        return np.asarray(sum(piece[0] for piece in pieces))
+        return _integral(family, params, term, draws)
     reach, centre = 10 * (np.ptp(draws) + 5), np.rint(np.median(draws))
     low, high = max(support.lower, centre - reach), min(support.upper, centre + reach)
     if low > support.lower and high < support.upper:
@@ -48,3 +40,35 @@ def expectation(family: Likelihood, params: Params, function: Callable[[Floats],
             high += reach
             reach *= 2
     return np.asarray(total)
+
+
+def _integral(
+    family: Likelihood, params: Params, term: Callable[[Floats], Floats], draws: Floats
+) -> Floats:
+    """Integrate outwards from the median on a log scale, which suits any unit and heavy tails."""
+    low, high, centre = family.support.lower, family.support.upper, float(np.median(draws))
+
+    def side(function: Callable[[Floats], Floats], end: float, sign: int) -> float:
+        # Towards a finite end it is the distance to that end that shrinks by factors.
+        origin, sign = (end, -sign) if np.isfinite(end) else (centre, sign)
+        top = np.log(abs(centre - end))
+        marks = np.quantile(np.log(np.abs(draws - origin) + 1e-300), [0, 0.1, 0.5, 0.9, 1])
+        cuts = [-np.inf, *marks[marks < top], top]
+
+        def integrand(u: float) -> float:
+            value = function(origin + sign * np.exp(u))
+            return float(value * np.exp(u)) if value else 0.0
+
+        options = {"epsabs": 1e-13, "epsrel": 1e-12, "full_output": 1}
+        return float(sum(quad(integrand, a, b, **options)[0] for a, b in pairwise(cuts)))
+
+    def whole(function: Callable[[Floats], Floats]) -> float:
+        return side(function, low, -1) + side(function, high, 1)
+
+    mass = whole(lambda x: np.nan_to_num(np.exp(family.log_density(x, params))))
+    if not abs(mass - 1) < 1e-7:
+        raise ValueError(
+            f"The density of {family!r} integrates to {mass:.8g} here, so its expectations cannot "
+            "be trusted. Check the family's support, base measure and potential."
+        )
+    return np.asarray(whole(term))

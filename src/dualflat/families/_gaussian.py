@@ -20,7 +20,8 @@ class Gaussian(Family):
     """Real values with a `mean` and a `covariance`.
 
     `covariance` is "full" (a matrix is estimated), "diag" (a variance for each column), "spherical"
-    (one variance for all), or a known matrix or number.
+    (one variance for all), "tied" (a mixture's components share one matrix), or a known matrix or
+    number.
 
     >>> float(Gaussian("diag").kl({"mean": 0, "covariance": 1}, {"mean": 2, "covariance": 1}))
     2.0
@@ -28,6 +29,8 @@ class Gaussian(Family):
 
     ranges: ClassVar[Any] = {"mean": REAL, "covariance": POSITIVE}
     _remedy = "Correct the value, or mark it as missing"
+
+    _has_own_covariance = True  # Whether each component of a mixture estimates its own.
 
     # Each subclass supplies these. Naming them here lets a type checker accept `Gaussian()`.
     geometry: Any
@@ -41,9 +44,14 @@ class Gaussian(Family):
         # Each form of the covariance is a class of its own, so nothing else branches on it.
         if cls is not Gaussian:
             return super().__new__(cls)
-        from dualflat.families._multivariate import FullGaussian, KnownMatrixGaussian
+        from dualflat.families._multivariate import FullGaussian, KnownMatrixGaussian, TiedGaussian
 
-        forms = {"full": FullGaussian, "diag": DiagonalGaussian, "spherical": SphericalGaussian}
+        forms = {
+            "full": FullGaussian,
+            "diag": DiagonalGaussian,
+            "spherical": SphericalGaussian,
+            "tied": TiedGaussian,
+        }
         if isinstance(covariance, str):
             if covariance not in forms:
                 raise ValueError(
@@ -63,6 +71,10 @@ class Gaussian(Family):
 
     def _features(self, x: Floats) -> Floats:
         return x if self.joint else x[..., None]
+
+    def _constrained(self, covariance: Floats, weight: Floats, k: int) -> Floats:
+        """Return the likeliest covariances of this form for mixtures of k, given the free ones."""
+        return covariance
 
     def _standardised(self, *members: Params) -> tuple[Params, ...]:
         return tuple({**member, "mean": member["mean"] - members[0]["mean"]} for member in members)
@@ -137,6 +149,7 @@ class KnownVarianceGaussian(DiagonalGaussian):
     """Independent columns, each with T(x) = x and the same known variance."""
 
     ranges: ClassVar = {"mean": REAL}
+    _has_own_covariance = False
 
     def __init__(self, covariance: Any) -> None:
         if covariance is None or not 0 < covariance < np.inf:
@@ -146,6 +159,9 @@ class KnownVarianceGaussian(DiagonalGaussian):
     @property
     def geometry(self) -> Geometry:
         return Euclidean() if self.covariance == 1 else Scaled(Euclidean(), self.covariance)
+
+    def _constrained(self, covariance: Floats, weight: Floats, k: int) -> Floats:
+        return np.full_like(covariance, self.covariance)
 
     def _complete(self, mean: Any) -> Params:
         return as_params({"mean": mean, "covariance": np.full(np.shape(mean), self.covariance)})
@@ -198,6 +214,11 @@ class SphericalGaussian(Gaussian):
     def geometry(self) -> Geometry:
         return SphericalPotential()
 
+    def _constrained(self, covariance: Floats, weight: Floats, k: int) -> Floats:
+        weight = np.where(weight.any(axis=-1, keepdims=True), weight, 1.0)
+        pooled = dot(weight, covariance) / weight.sum(axis=-1)
+        return np.repeat(pooled[..., None], covariance.shape[-1], axis=-1)
+
     def _by_column(self, params: Params) -> Params:
         params = as_params(params)
         return {"mean": params["mean"], "covariance": params["covariance"][..., None]}
@@ -224,7 +245,9 @@ class SphericalGaussian(Gaussian):
     def to_scipy(self, params: Params) -> Any:
         from scipy import stats
 
-        return stats.multivariate_normal(params["mean"], float(params["covariance"]))
+        return stats.multivariate_normal(
+            params["mean"], float(params["covariance"]), allow_singular=True
+        )
 
     def _log_density(self, x: Floats, params: Params) -> Floats:
         return np.asarray(self._columns._log_density(x, self._by_column(params)).sum(axis=-1))

@@ -12,12 +12,12 @@ from typing import Self
 import numpy as np
 
 from dualflat._types import Floats
+from dualflat.families._anderson import fixed_point
 from dualflat.families._conditional import Conditional, Gaps, Whitening, distinct_rows
 from dualflat.families._gaussian_potentials import outer
 from dualflat.families._summary import Moments, Summary, ratio
 
 HELD_CELLS = 2**22  # 32 MB.
-_MAX_ITER = 2000
 
 
 def scatter(point: Floats, mean: Floats, change: Floats) -> Floats:
@@ -106,18 +106,26 @@ class Incomplete(Summary):
         """Complete the held rows under a Gaussian, and keep only their expected moments."""
         return replace(
             self,
-            moments=self._expected(Gaps(np.isnan(self.rows)), mean, covariance),
+            moments=self._expected(Gaps(np.isnan(self.rows)), mean, covariance)[0],
             rows=self.rows[:0].copy(),
             row_weights=self.row_weights[:0].copy(),
             folded=self.folded + self.row_weights.sum(),
             compacted=np.zeros(()),
         )
 
-    def _expected(self, gaps: Gaps, mean: Floats, covariance: Floats) -> Moments:
-        weight = np.asarray(self.row_weights.sum())
-        conditional = Conditional(self.rows, gaps, Whitening.of(mean, covariance))
+    def _expected(self, gaps: Gaps, mean: Floats, covariance: Floats) -> tuple[Moments, float]:
+        """Return all the rows' expected moments under a Gaussian, and its mean log-likelihood."""
+        weight, moments = np.asarray(self.row_weights.sum()), self.moments
+        gaussian = Whitening.of(mean, covariance)
+        conditional = Conditional(self.rows, gaps, gaussian)
         held = Moments(weight, weight, mean, *conditional.moments(ratio(self.row_weights, weight)))
-        return self.moments.merged(held, scatter)
+        value = self.row_weights @ conditional.log_density()
+        if moments.weight > 0:
+            root, apart = gaussian.root / gaussian.deviation[:, None], moments.mean - mean
+            misfit = np.trace(root.T @ (moments.spread + outer(apart, apart)) @ root)
+            volume = gaussian.log_determinant + 2 * np.log(gaussian.deviation).sum()
+            value -= moments.weight * (misfit + volume) / 2
+        return moments.merged(held, scatter), float(value / (weight + moments.weight))
 
     def margins(self) -> tuple[Floats, Floats]:
         """Return each column's mean and variance over the cells that it has."""
@@ -138,18 +146,18 @@ class Incomplete(Summary):
         mean, variance = self.margins()
         covariance = np.diag(variance) if known is None else known
         deviation = np.sqrt(covariance.diagonal())
-        rounding = 1e-13 + ratio(4e-16 * np.abs(mean), deviation).max()
-        for _ in range(_MAX_ITER):
-            expected = self._expected(gaps, mean, covariance)
-            widened = expected.spread if known is None else known
-            change = max(
-                ratio(np.abs(expected.mean - mean), deviation).max(),
-                ratio(np.abs(widened - covariance), outer(deviation, deviation)).max(),
-            )
-            mean, covariance = expected.mean, widened
-            if change <= rounding:
-                return mean, covariance, True
-        return mean, covariance, bool(change < 1e-10)
+        units = np.r_[deviation, outer(deviation, deviation).ravel()]
+
+        def step(point: Floats) -> tuple[Floats, float]:
+            guess = point[: len(mean)], point[len(mean) :].reshape(covariance.shape)
+            expected, value = self._expected(gaps, *guess)
+            return np.r_[
+                expected.mean, (expected.spread if known is None else known).ravel()
+            ], value
+
+        rounding = 1e-14 + ratio(4e-16 * np.abs(mean), deviation).max()
+        point, converged = fixed_point(step, np.r_[mean, covariance.ravel()], units, rounding)
+        return point[: len(mean)], point[len(mean) :].reshape(covariance.shape), converged
 
     def has_exact_information(self) -> bool:
         """Say whether the observed information can be formed, at a bearable cost."""

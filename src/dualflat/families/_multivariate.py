@@ -19,6 +19,7 @@ from dualflat.families._gaussian_potentials import (
     dot,
     outer,
     pack,
+    unpack,
 )
 from dualflat.families._incomplete import Incomplete, scatter
 from dualflat.families._summary import Moments, RowWeights, ratio
@@ -216,10 +217,32 @@ class FullGaussian(Gaussian):
         return {"mean": np.sqrt(of_mean * varies), "covariance": np.sqrt(of_covariance)}
 
 
+class TiedGaussian(FullGaussian):
+    """The components of a mixture share one covariance. Alone, it is the full Gaussian."""
+
+    _has_own_covariance = False
+
+    def _constrained(self, covariance: Floats, weight: Floats, k: int) -> Floats:
+        weight = weight.reshape(-1, k)
+        weight = np.where(weight.any(axis=1, keepdims=True), weight, 1.0)
+        grouped = covariance.reshape(-1, k, *covariance.shape[1:])
+        pooled = np.einsum("gk,gkij->gij", weight / weight.sum(axis=1, keepdims=True), grouped)
+        return np.repeat(pooled, k, axis=0)
+
+    def _shared(self, size: int, columns: int) -> Any:
+        return np.arange(size) >= columns
+
+    def _untied(self, weights: Floats, mean: Floats) -> Floats:
+        first, second = unpack(mean, natural=False)
+        pooled = np.einsum("...k,...kij->...ij", weights, second - outer(first, first))
+        return pack(first, pooled[..., None, :, :] + outer(first, first), natural=False)
+
+
 class KnownMatrixGaussian(FullGaussian):
     """A known covariance matrix, with T(x) = x."""
 
     ranges: ClassVar = {"mean": REAL}
+    _has_own_covariance = False
 
     def __init__(self, covariance: Any) -> None:
         matrix = np.array(covariance, dtype=np.float64)
@@ -262,6 +285,9 @@ class KnownMatrixGaussian(FullGaussian):
 
     def _mean_log_base(self, params: Params) -> float:
         return float(self.log_base(params["mean"])) - len(self.covariance) / 2
+
+    def _constrained(self, covariance: Floats, weight: Floats, k: int) -> Floats:
+        return np.broadcast_to(self.covariance, covariance.shape).copy()
 
     def _row_width(self) -> int:
         return len(self.covariance)

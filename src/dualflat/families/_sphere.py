@@ -125,6 +125,9 @@ class VonMisesFisher(Family):
 
         return stats.vonmises_fisher(params["direction"], float(params["concentration"]))
 
+    def _varied_rows(self, columns: int) -> Floats:
+        return np.eye(columns)
+
     def _row_width(self) -> int:
         return 0
 

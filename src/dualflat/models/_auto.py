@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualflat.data._batch import Batch, Key
+from dualflat.data._source import require_weight
 from dualflat.families._categorical import Categorical
 from dualflat.families._gaussian import Gaussian
 
@@ -23,6 +24,7 @@ class Profile:
 
     key: Key
     rows: int = 0
+    repeated: float = 0.0  # The rows that weights add.
     text: bool = False
     whole: bool = True
     repeats: bool = False
@@ -30,12 +32,22 @@ class Profile:
     high: float = -np.inf
     levels: set[Any] = field(default_factory=set)
 
-    def add(self, batch: Batch, column: int) -> None:
+    def add(self, batch: Batch, column: int, *, quick: bool = False) -> None:
+        """Read a batch. If `quick`, stop once the column is known to be real."""
+        if self.low < self.high and not self.whole and quick:
+            return
+        if quick and len(batch) > 1000:  # A few rows settle most real columns.
+            probe = Profile(self.key)
+            probe.add(batch.rows(0, 1000), column)
+            if probe.low < probe.high and not probe.whole:
+                self.add(batch.rows(0, 1000), column)
+                return
         x = np.asarray(batch.values[:, column], dtype=np.float64)
         x = x[~np.isnan(x) if batch.weights is None else ~np.isnan(x) & (batch.weights > 0)]
         if not len(x):
             return
         labels = batch.levels.get(column)
+        self.repeated += float(np.maximum(batch.repeats - 1, 0).sum())
         self.rows += len(x)
         self.text |= labels is not None and isinstance(labels[0], str)
         self.whole = self.whole and bool((x == np.floor(x)).all())
@@ -55,11 +67,11 @@ class Profile:
         if self.rows < _EVIDENCE_ROWS:
             return None
         if self.text:
-            crowded = len(self.levels) > min(self.rows / 2, _MOST_TEXT_LEVELS)
+            crowded = len(self.levels) > min((self.rows + self.repeated) / 2, _MOST_TEXT_LEVELS)
             return "an identifier, or free text" if crowded else None
         counts_rows = self.high - self.low + 1 == self.rows
         named = isinstance(self.key, str) and _IDENTIFIER.match(self.key)
-        if self.whole and not self.repeats and (counts_rows or named):
+        if self.whole and not (self.repeats or self.repeated) and (counts_rows or named):
             return "an identifier"
         return None
 
@@ -68,22 +80,34 @@ class Profile:
         return self.text or (self.whole and len(self.levels) <= MOST_WHOLE_LEVELS)
 
 
-def profile(batches: Iterable[Batch]) -> list[Profile]:
+def profile(batches: Iterable[Batch], *, quick: bool = False) -> list[Profile]:
     """Read every row, and describe each column."""
     profiles: list[Profile] = []
+    weight = 0.0
     for batch in batches:
+        weight += batch.total
         profiles = profiles or [Profile(key) for key in batch.keys]
         for column, one in enumerate(profiles):
-            one.add(batch, column)
+            one.add(batch, column, quick=quick)
+    require_weight(weight)
     return profiles
 
 
-def infer(profiles: list[Profile]) -> tuple[dict[Any, Any], dict[Key, str]]:
+def refuse_infinite(batch: Batch) -> None:
+    """Refuse what no family takes, before the families are known."""
+    for row, column in np.argwhere(np.isinf(batch.values))[:1].tolist():
+        batch.refuse(row, column, "is infinite. Correct the value, or mark it as missing.")
+
+
+def infer(
+    profiles: list[Profile], *, lenient: bool = False
+) -> tuple[dict[Any, Any], dict[Key, str]]:
     """Return a mapping of columns to families, and the columns left out with their reasons.
 
     Real columns are one full Gaussian. Text, booleans and a few whole numbers are categorical.
     """
     skipped = {one.key: reason for one in profiles if (reason := one.reason_to_skip())}
+    skipped = {} if lenient else skipped
     kept = [one for one in profiles if one.key not in skipped]
     if not kept:
         reasons = "; ".join(f"{key!r} is {reason}" for key, reason in list(skipped.items())[:5])

@@ -1,6 +1,6 @@
 """What the estimators share: their columns, and the scores that follow from a log density."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     n_jobs: int | None
     _state: Any = None
+    _fitted_with: dict[str, Any]
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None
@@ -54,11 +55,23 @@ class Model(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self._layout.keys, dtype=object)
 
+    def _refuse_changes(self, names: Sequence[str]) -> None:
+        """Refuse to go on with a stream under settings that its earlier rows did not have."""
+        for name in names:
+            if not np.array_equal(self._fitted_with[name], getattr(self, name)):
+                raise ValueError(
+                    f"{name} has changed since the last batch. Call fit to start again."
+                )
+
+    def _before_rows(self) -> None:
+        """Do once what every block of rows will need."""
+
     def _map_rows(
         self, function: Callable[[Batch], Any], X: Any, sample_weight: Any = None
     ) -> Iterator[tuple[Batch, Any]]:
         """Yield each batch with a function of its rows, computed in blocks on threads."""
         threads = thread_count(self.n_jobs)
+        self._before_rows()
         for batch in self._layout.source(X, sample_weight, model=type(self).__name__).batches():
             height = max(_BLOCK_CELLS // len(batch.keys), 1024)
             blocks = [batch.rows(start, start + height) for start in range(0, len(batch), height)]
@@ -102,10 +115,17 @@ class DensityModel(Model):
         """Return Akaike's information criterion on X. Lower is better."""
         return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
 
+    def _checked_count(self, n_samples: Any) -> int:
+        if not isinstance(n_samples, int | np.integer) or n_samples < 1:
+            raise ValueError(
+                f"n_samples is {n_samples!r}, but it must be a whole number from 1 up."
+            )
+        return int(n_samples)
+
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         total = rows = 0.0
         for batch, scores in self._map_rows(self._log_density, X, sample_weight):
-            weights = np.ones(len(batch)) if batch.weights is None else batch.weights
+            weights = batch.repeats
             total += float(weights @ np.where(weights > 0, scores, 0.0))
             rows += float(weights.sum())
         require_weight(rows)

@@ -14,6 +14,7 @@ from dualflat._report import Digits, Report, count
 from dualflat._types import Floats
 from dualflat.data._batch import Batch
 from dualflat.data._source import Source, require_weight
+from dualflat.data._tables import refuse_ambiguous_row
 from dualflat.models._base import DensityModel, as_generator
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import check_half_life
@@ -24,6 +25,7 @@ from dualflat.models._prior import priors_of
 from dualflat.models._stream import Stream
 
 _MAX_PASSES = 200
+_SETTINGS = ("family", "columns", "half_life", "prior", "prior_weight")
 
 
 class Distribution(DensityModel):
@@ -100,10 +102,10 @@ class Distribution(DensityModel):
         """Learn from one more batch, of one row or of any number."""
         state = self._state
         if state is None:
+            refuse_ambiguous_row(X)
             state, source = self._open(X, sample_weight)
         else:
-            now = self._settings()
-            if not all(a is b for a, b in zip(now, self._fitted_with, strict=True)):
+            if any(getattr(self, name) is not old for name, old in self._fitted_with.items()):
                 state = self._reconfigured(state)
             elif sample_weight is None and state.enqueue(X, self.n_jobs):
                 return self
@@ -117,7 +119,8 @@ class Distribution(DensityModel):
     def merge(self, other: "Distribution") -> Self:
         """Take in the rows that another model has seen, and return this one.
 
-        The other is unchanged. In any order, shards give the fit of one pass over them all.
+        The other is unchanged, and its prior is not taken in. In any order, shards give the fit of
+        one pass over them all.
         """
         if not isinstance(other, Distribution):
             raise TypeError(f"Only a Distribution can be merged, not a {type(other).__name__}.")
@@ -179,10 +182,7 @@ class Distribution(DensityModel):
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> Any:
         """Draw rows from the fitted distribution."""
         rng = as_generator(self.random_state if random_state is None else random_state)
-        if not isinstance(n_samples, int | np.integer) or n_samples < 1:
-            raise ValueError(
-                f"n_samples is {n_samples!r}, but it must be a whole number from 1 up."
-            )
+        n_samples = self._checked_count(n_samples)
         draws = []
         for fit in self._fits:
             shape = (n_samples,) if fit.family.joint else (n_samples, len(fit.part.keys))
@@ -224,7 +224,7 @@ class Distribution(DensityModel):
         return Report(title, headers, rows, list(dict.fromkeys(notes)))
 
     def _notes(self, fit: Fitted) -> list[str]:
-        state, notes = self._fitted_state(), [*fit.estimate.notes]
+        state, notes = self._fitted_state(), [*self._fitted_state().notes, *fit.estimate.notes]
         prior = state.priors[state.parts.index(fit.part)]
         if note := fit.boundary_note():
             notes.append(note)
@@ -268,8 +268,8 @@ class Distribution(DensityModel):
     def _n_parameters(self) -> int:
         return sum(fit.family._dimension(fit.params) for fit in self._fits)
 
-    def _settings(self) -> tuple[Any, ...]:
-        return self.family, self.columns, self.half_life, self.prior, self.prior_weight
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     def _commit(self, state: Stream, *, exact: bool = False) -> Self:
         self._state, self._fitted_with, self._exact = state, self._settings(), exact
@@ -284,21 +284,14 @@ class Distribution(DensityModel):
     def _like(self, state: Stream) -> Stream:
         """Return this model's empty state, on the columns that another has seen."""
         if is_auto(self.family):
-            return replace(
-                state, summaries=(), rows=0.0, queue=[], priors=(None,) * len(state.parts)
-            )
+            priors = priors_of(state.parts, self.prior, self.prior_weight)
+            return replace(state, summaries=(), rows=0.0, queue=[], priors=priors)
         offered = state.layout.offered if self.columns is not None else state.layout.keys
         return self._open(dict.fromkeys(offered, ()), None)[0]
 
     def _reconfigured(self, state: Stream) -> Stream:
         """Go on under new settings, as far as the rows already summarised allow."""
-        for name, old, new in zip(
-            ("family", "columns"), self._fitted_with, self._settings(), strict=False
-        ):
-            if not np.array_equal(old, new):
-                raise ValueError(
-                    f"{name} has changed since the last batch. Call fit to start again."
-                )
+        self._refuse_changes(("family", "columns"))
         check_half_life(self.half_life)
         priors = priors_of(state.parts, self.prior, self.prior_weight)
         return replace(state.settled(), half_life=self.half_life, priors=priors, queue=[])

@@ -24,7 +24,7 @@ def fading(batch: Batch, half_life: float | None) -> tuple[RowWeights | None, fl
     """
     if half_life is None or half_life == math.inf:
         return None if batch.weights is None else RowWeights.repeats(batch.weights), 1.0
-    repeats = np.ones(len(batch)) if batch.weights is None else batch.weights
+    repeats = batch.repeats
     later = np.cumsum(repeats[::-1])[::-1]
     age, rate = np.append(later[1:], 0.0), math.log(2) / half_life
     count, variance = (

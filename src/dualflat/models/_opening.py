@@ -1,6 +1,7 @@
 """A model's first look at its input: its columns, and the family of each."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dualflat.data._batch import Key
@@ -27,19 +28,31 @@ def is_auto(family: Any) -> bool:
 
 def open_parts(X: Any, family: Any, columns: Any, sample_weight: Any) -> Opening:
     """Open X, choose its columns, and resolve `family` on them."""
+    source, layout, parts = open_unresolved(X, family, columns, sample_weight)
+    return open_source(source) if is_auto(family) else Opening(source, layout, parts, {})
+
+
+def open_unresolved(
+    X: Any, family: Any, columns: Any, sample_weight: Any
+) -> tuple[Source, Layout, tuple[Part, ...]]:
+    """Do the same without reading any rows, so that "auto" has no parts yet."""
     single = not isinstance(family, Mapping) and not is_auto(family)
     table = open_table(X, row_width=as_family(family)._row_width() if single else None)
-    left_out: dict[Key, str] = {}
-    if is_auto(family):
-        family, left_out = infer(profile(Source.choose(table, columns, sample_weight).batches()))
-        columns = [table.keys[j] for j in Source.choose(table, columns, sample_weight).positions]
-        columns = [key for key in columns if key not in left_out]
-    elif isinstance(family, Mapping) and columns is None:
+    if isinstance(family, Mapping) and columns is None:
         named = {key for group in mapped_columns(family, table.keys) for key in group}
         columns = [key for key in table.keys if key in named]
     source = Source.choose(table, columns, sample_weight)
-    parts = parts_of(family, source.keys, table.keys)
-    return Opening(source, Layout(source.keys, table.keys), parts, left_out)
+    parts = () if is_auto(family) else parts_of(family, source.keys, table.keys)
+    return source, Layout(source.keys, table.keys), parts
+
+
+def open_source(source: Source, *, lenient: bool = False) -> Opening:
+    """Infer the families from the rows. If `lenient`, there are too few to leave a column out."""
+    mapping, left_out = infer(profile(source.batches(), quick=True), lenient=lenient)
+    kept = tuple(j for j in source.positions if source.table.keys[j] not in left_out)
+    source = replace(source, positions=kept)
+    parts = parts_of(mapping, source.keys, source.table.keys)
+    return Opening(source, Layout(source.keys, source.table.keys), parts, left_out)
 
 
 def left_out_notes(left_out: Mapping[Key, str]) -> list[str]:

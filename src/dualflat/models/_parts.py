@@ -53,7 +53,7 @@ def parts_of(spec: Any, keys: tuple[Key, ...], offered: Sequence[Key]) -> tuple[
 
 def _split(family: Family, group: tuple[Key, ...], keys: tuple[Key, ...], label: Any) -> list[Part]:
     if family._one_column_each and len(group) > 1:
-        return [Part(family, locate(keys, [key]), (key,), key) for key in group]
+        return [Part(family, (keys.index(key),), (key,), key) for key in group]
     family._check_width(len(group))
     return [Part(family, locate(keys, group), group, label)]
 

@@ -22,8 +22,12 @@ def priors_of(
     if not isinstance(prior, Mapping):
         raise ValueError("prior must be a dict of everyday parameters, such as {'rate': 2.0}.")
     labels = [part.label for part in parts]
+    if all(part.family._one_column_each for part in parts) and set(prior) <= {"probabilities"}:
+        prior = prior if labels == [None] else dict.fromkeys(labels, prior)
     if labels != [None] and (odd := [key for key in prior if key not in labels]):
         raise ValueError(f"prior has the key {odd[0]!r}, but its keys must be among {labels}.")
+    if labels != [None] and not prior:
+        raise ValueError(f"prior is empty. Key it by the parts that it is for, among {labels}.")
     each = [prior if part.label is None else prior.get(part.label) for part in parts]
     return tuple(
         None if given is None else (part.family._checked_prior(given, len(part.keys)), weight)

@@ -35,11 +35,11 @@ class Candidate:
         return float(-2 * self.log_likelihood + free * np.log(self.fit.sizes[0]))
 
 
-def suitable(column: Profile) -> list[Family]:
+def suitable(column: Profile, tally: Any) -> list[Family]:
     """Return the families that can hold a column's values.
 
     Counts get only families of counts, since a probability and a density cannot be compared. Whole
-    numbers that all lie far from zero, or reach below it, are taken as rounded measurements.
+    numbers that mostly lie far from zero, or reach below it, are taken as rounded measurements.
     """
     if column.text:
         return [families.Categorical()]
@@ -49,7 +49,8 @@ def suitable(column: Profile) -> list[Family]:
     found: list[Family] = [families.Categorical()] if column.is_categorical else []
     if column.whole and low >= 0:
         found += [families.Poisson(), families.Geometric(start=int(low >= 1))]
-    if found and (low < 20 or column.is_categorical):
+    small = tally is not None and tally.shares[tally.levels < 20].sum() > 0.05
+    if found and (small or column.is_categorical):
         return found
     # On a grid this fine, a density at a whole number is its probability to within rounding.
     found += [families.Gaussian("diag")]
@@ -68,7 +69,7 @@ def rank(source: Source, threads: int) -> tuple[dict[Key, list[Candidate]], dict
     parts, extras = [], []
     for j, column in enumerate(profiles):
         if column.key not in skipped:
-            plain = suitable(column)
+            plain = suitable(column, tallies.get(j))
             tuned = _negative_binomial(tallies.get(j)) if families.Poisson() in plain else []
             parts += [Part(family, (j,), (column.key,), column.key) for family in plain + tuned]
             extras += [0] * len(plain) + [1] * len(tuned)
@@ -82,13 +83,13 @@ def rank(source: Source, threads: int) -> tuple[dict[Key, list[Candidate]], dict
 
 
 def _log_likelihoods(fits: Sequence[Fitted], batch: Batch) -> Any:
-    weights = np.ones(len(batch)) if batch.weights is None else batch.weights
+    weights = batch.repeats
     return np.array([weights @ np.where(weights > 0, fit.score(batch), 0.0) for fit in fits])
 
 
 def _tallied(batch: Batch, tallies: dict[int, Any]) -> Batch:
     """Add each column of counts to its tally. None marks a column that is not one."""
-    weights = RowWeights.repeats(np.ones(len(batch)) if batch.weights is None else batch.weights)
+    weights = RowWeights.repeats(batch.repeats)
     for j in range(len(batch.keys)):
         x = batch.values[:, j]
         if j in batch.levels or not (families.Poisson.support.contains(x) | np.isnan(x)).all():

@@ -34,6 +34,7 @@ class Stream:
     summaries: tuple[Any, ...] = ()
     rows: float = 0.0
     left_out: Mapping[Key, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     queue: list[Floats | Sums] = field(default_factory=list)
 
     def absorb(self, batches: Iterable[Batch], threads: int) -> "Stream":
@@ -46,7 +47,7 @@ class Stream:
                 new = [self._summarize(part, batch, weights, threads) for part in self.parts]
                 faded = summaries if factor == 1 else [old.faded(factor) for old in summaries]
                 summaries = self._merged(faded, new)
-                rows += len(batch) if batch.weights is None else float(batch.weights.sum())
+                rows += batch.total
         return replace(state, summaries=summaries, rows=rows, queue=[])
 
     def _summarize(self, part: Part, batch: Batch, weights: Any, threads: int) -> Any:

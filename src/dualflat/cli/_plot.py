@@ -1,0 +1,93 @@
+"""Pictures for the command line."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dualflat._types import Floats
+
+try:
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Ellipse
+except ImportError:
+    raise ValueError("A plot needs Matplotlib. Install it with: pip install matplotlib") from None
+
+
+def draw_mixture(model: Any, path: Path) -> None:
+    """Draw a sample of the rows, by group, on the two numeric columns that part the groups best."""
+    figure = Figure(figsize=(7, 5), layout="constrained")
+    axes, sample, weights = figure.add_subplot(), model._fit.sample, model.weights_
+    groups = model._posterior(sample)[0].argmax(axis=0)
+    names = [f"group {c} ({100 * weight:.0f}%)" for c, weight in enumerate(weights)]
+    chosen = _telling_columns(model)
+    labels = [str(sample.keys[j]).replace("$", r"\$") for j in chosen]
+    if len(chosen) == 2:
+        for c, name in enumerate(names):
+            x, y = sample.values[groups == c][:, chosen].T
+            axes.scatter(x, y, s=10, alpha=0.6, color=f"C{c}", label=name)
+        _ellipses(axes, model, chosen)
+        axes.set(xlabel=labels[0], ylabel=labels[1])
+    elif chosen:
+        values = sample.values[:, chosen[0]].astype(float)
+        each = [(groups == c) & ~np.isnan(values) for c in range(len(names))]
+        axes.hist(
+            [values[rows] for rows in each],
+            40,
+            weights=[sample.repeats[rows] for rows in each],
+            stacked=True,
+            label=names,
+        )
+        axes.set(xlabel=labels[0], yticks=[])
+    else:
+        axes.bar(
+            range(len(names)), weights, color=[f"C{c}" for c in range(len(names))], label=names
+        )
+        axes.set(xlabel="group", ylabel="share", xticks=range(len(names)))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(path, dpi=110)
+
+
+def _telling_columns(model: Any) -> list[int]:
+    """Choose the column whose variance the groups explain best, and the best one unlike it."""
+    engine, sample, weights = model._fit.engine, model._fit.sample, model.weights_
+    numeric = [
+        j for part in engine.parts if not part.family._one_column_each for j in part.positions
+    ]
+    if len(numeric) <= 2:
+        return numeric
+    values = sample.values[:, numeric].astype(float)
+    scale = np.maximum(np.nanstd(values, axis=0), 1e-300)
+    means = np.array([component.mean_[numeric] for component in model.components_])
+    apart = (means - weights @ means) / scale * np.sqrt(weights)[:, None]
+    first = int((apart**2).sum(axis=0).argmax())
+    rest = apart - np.outer(apart[:, first], apart[:, first] @ apart) / (
+        apart[:, first] @ apart[:, first] or 1
+    )
+    score = (rest**2).sum(axis=0) + 1e-6 * (apart**2).sum(axis=0)
+    score[first] = -1
+    return [numeric[first], numeric[int(score.argmax())]]
+
+
+def _ellipses(axes: Any, model: Any, chosen: list[int]) -> None:
+    """Outline where 95% of each group lies, if the two columns are in one Gaussian part."""
+    fit = model._fit
+    for part, components, state in zip(
+        fit.engine.parts, fit.engine.components, fit.run.state.parts, strict=True
+    ):
+        deviations = components.deviations(state)
+        if deviations is None or not set(chosen) <= set(part.positions):
+            continue
+        own, params = [part.positions.index(j) for j in chosen], components.params(state)
+        for c, mean in enumerate(params["mean"]):
+            full: Floats = (
+                params["covariance"][c]
+                if params["covariance"].ndim == 3
+                else np.diag(deviations[c] ** 2)
+            )
+            sizes, directions = np.linalg.eigh(full[np.ix_(own, own)])
+            width, height = 2 * np.sqrt(-2 * np.log(0.05) * np.maximum(sizes, 0))
+            angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+            axes.add_patch(
+                Ellipse(tuple(mean[own]), width, height, angle=angle, fill=False, color=f"C{c}")
+            )

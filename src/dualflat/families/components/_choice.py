@@ -1,0 +1,21 @@
+"""Which form of components serves a family. Any family not named here takes the general one."""
+
+from dualflat.families._categorical import Categorical
+from dualflat.families._family import Family
+from dualflat.families._gaussian import Gaussian
+from dualflat.families._multivariate import FullGaussian
+from dualflat.families.components._base import Components, Glimpse
+from dualflat.families.components._correlated import CorrelatedComponents
+from dualflat.families.components._exponential import ExponentialComponents
+from dualflat.families.components._gaussian import UncorrelatedComponents
+from dualflat.families.components._labels import LabelComponents
+
+
+def components_for(family: Family, glimpse: Glimpse) -> Components:
+    if isinstance(family, FullGaussian):
+        return CorrelatedComponents(family, glimpse)
+    if isinstance(family, Gaussian):
+        return UncorrelatedComponents(family, glimpse)
+    if isinstance(family, Categorical):
+        return LabelComponents(family, glimpse)
+    return ExponentialComponents(family, glimpse)

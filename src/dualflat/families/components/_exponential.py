@@ -1,0 +1,128 @@
+"""Any exponential family as components, through its statistic and its geometry alone."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from dualflat._types import Floats
+from dualflat.data._batch import Batch
+from dualflat.families._base import Params, as_params
+from dualflat.families._summary import Moments, ratio
+from dualflat.families.components._base import Components, Glimpse, Linear, state_of
+
+_PULLS = (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 1.0)
+_LEAST_SHARE = 1e-14
+_FIXED_BELOW = 0.01  # A count expected less often than this is on the boundary, and has no error.
+
+
+class ExponentialComponents(Components):
+    """The state is μ = E T(x), for each component and each independent column.
+
+    A column's features are T(x) and its exposure, which multiplies −G(θ). Both are 0 in a gap.
+    """
+
+    has_base = True
+
+    def __init__(self, family: Any, glimpse: Glimpse) -> None:
+        super().__init__(family, glimpse)
+        self._geometry = family.geometry
+        self._units = 1 if family.joint else self.columns
+        values = self.prepare(glimpse.sample, checked=True)
+        self.shift = np.zeros(values.shape[1])
+        self.pairs = np.column_stack(
+            [np.arange(values.shape[1]) + 1, np.zeros(values.shape[1], np.intp)]
+        )
+        self.least_rows = 0 if family.support.whole else 2
+        whole = self.gather(glimpse.sample.repeats @ values[None], np.ones(1))
+        self._interior = self._inside()
+        self._pooled = state_of(
+            np.ones_like(whole.weight), self._pulled(whole.mean, self._interior)
+        )
+
+    def _inside(self) -> Floats:
+        """Return a mean off the boundary, for data whose own mean is on it."""
+        rows = self.family._varied_rows(self.columns)
+        values = self.prepare(Batch(rows, tuple(range(self.columns))), checked=True)
+        return self.gather(values.sum(axis=0)[None], np.ones(1)).mean
+
+    def _natural(self, mean: Floats) -> Floats:
+        return np.asarray(self._geometry._to_primal(np, mean))
+
+    def _pulled(self, mean: Floats, towards: Floats) -> Floats:
+        """Move each mean that has no finite θ towards one that has, as little as will do."""
+        for pull in _PULLS:
+            outside = ~np.isfinite(self._natural(mean)).all(axis=-1, keepdims=True)
+            if not outside.any():
+                break
+            mean = np.where(outside, (1 - pull) * mean + pull * towards, mean)
+        return mean
+
+    def prepare(self, batch: Batch, *, checked: bool) -> Floats:
+        x = np.asarray(batch.values, dtype=np.float64) if checked else self.family._checked(batch)
+        x, present = self.family._without_missing(x)
+        statistic = np.reshape(self.family.statistic(x), (len(x), self._units, -1))
+        values = np.concatenate([statistic, self.family._exposure(statistic)], axis=-1)
+        values = values if present is None else values * present.reshape(len(x), -1, 1)
+        return np.asarray(values.reshape(len(x), -1))
+
+    def log_base(self, batch: Batch) -> Any:
+        x, present = self.family._without_missing(np.asarray(batch.values, dtype=np.float64))
+        base = np.where(True if present is None else present, self.family.log_base(x), 0.0)
+        return base.reshape(len(x), -1).sum(axis=1)
+
+    def embed(self, values: Floats) -> Floats:
+        values = values.reshape(len(values), self._units, -1)
+        return np.asarray(values[..., :-1] / values[..., -1:]).reshape(len(values), -1)
+
+    def pooled(self) -> Moments:
+        return self._pooled
+
+    def linear(self, state: Moments) -> Linear:
+        natural = self._natural(state.centre)
+        partition = self._geometry._potential(np, natural)[..., None]
+        coefficients = np.concatenate([natural, -partition], axis=-1).reshape(len(natural), -1)
+        return Linear(np.zeros(len(natural)), coefficients)
+
+    def gather(self, sums: Floats, mass: Floats) -> Moments:
+        sums = sums.reshape(len(sums), self._units, -1)
+        return state_of(sums[..., -1], ratio(sums[..., :-1], sums[..., -1:]))
+
+    def maximise(self, moments: Moments, k: int) -> Moments:
+        mean = moments.mean
+        if self.family.support.whole:  # A steady floor, so that a count near 0 comes to rest.
+            mean = mean + _LEAST_SHARE * (self._interior - mean)
+        return state_of(moments.weight, self._pulled(mean, self._pooled.centre))
+
+    def soften(self, state: Moments, share: float) -> Moments:
+        if not self.family.support.whole:
+            return state
+        return state_of(state.weight, (1 - share) * state.centre + share * self._pooled.centre)
+
+    def is_valid(self, state: Moments, near: Moments) -> Any:
+        # A little beyond the state must be inside too, so that no jump lands right on the boundary.
+        return np.isfinite(self._natural(state.centre + (state.centre - near.centre) / 100)).all(
+            axis=-1
+        )
+
+    def length(self, state: Moments, mean: Floats, spread: Floats) -> float:
+        pull = self._geometry._dual_metric(np, state.centre, mean)
+        return float(np.nansum(state.weight * (mean * pull).sum(axis=-1)))
+
+    def covariance(self, state: Moments) -> Floats:
+        natural = self._natural(state.centre)[..., None, :]
+        matrices = self._geometry._metric(np, natural, np.eye(natural.shape[-1]))
+        if self.family.support.whole:
+            expected = state.weight[..., None] * np.diagonal(matrices, axis1=-2, axis2=-1)
+            free = expected > _FIXED_BELOW
+            matrices = matrices * (free[..., None] & free[..., None, :])
+        matrices = ratio(matrices, state.weight[..., None, None])
+        return np.asarray(block_diag(*matrices.reshape(-1, *matrices.shape[-2:])))
+
+    def params(self, state: Moments) -> Params:
+        return as_params(
+            self.family.from_mean(state.centre[:, 0] if self.family.joint else state.centre)
+        )
+
+    def mean_coordinates(self, state: Moments) -> Floats:
+        return state.centre.reshape(len(state.centre), -1)

@@ -1,0 +1,1 @@
+"""`Mixture`, and the EM behind it."""

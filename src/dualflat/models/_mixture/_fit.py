@@ -1,0 +1,204 @@
+"""The exact fit: search on a sample, warm up on larger ones, and finish on all the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dualflat._types import Flags
+from dualflat.data._batch import Batch
+from dualflat.families.components._base import Glimpse
+from dualflat.families.components._choice import components_for
+from dualflat.families.components._gaussian import given
+from dualflat.models._mixture._collapse import faults
+from dualflat.models._mixture._data import Passes, Reader, Survey, distinct, survey
+from dualflat.models._mixture._em import Run, Tolerance, converge
+from dualflat.models._mixture._engine import Engine
+from dualflat.models._mixture._options import Options
+from dualflat.models._mixture._search import Search
+from dualflat.models._mixture._state import State
+from dualflat.models._parts import Part
+
+COMPILED_FROM = 100_000  # Rows × components. Less takes the NumPy form, and compiles nothing.
+_MOST_AUTO = 20
+_AUTO_PATIENCE = 3  # Sizes in a row that fail to improve BIC before "auto" stops.
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted mixture. `run.history` is complete, with the base measure, and is per row."""
+
+    engine: Engine
+    run: Run
+    faults: Flags
+    sample: Batch
+    scores: dict[int, float]  # BIC, by the number of components.
+
+
+def sample_size(k: int, columns: int) -> int:
+    """Return how many rows are enough to find k components."""
+    return int(min(max(2000, 25 * k * (columns + 1)), max(20_000, 3 * k * columns)))
+
+
+def fit(
+    reader: Reader,
+    parts: Sequence[Part],
+    options: Options,
+    rng: np.random.Generator,
+    *,
+    young: bool = False,
+) -> Fit:
+    """Fit all the rows. A `young` stream may have fewer rows than components."""
+    size = sample_size(options.largest, len(reader.source.keys))
+    # The starts get their own stream, so that they do not depend on the number of rows.
+    sampling, rng = map(np.random.default_rng, rng.integers(2**63, size=2))
+    seen = survey(reader, parts, sampling, size, lenient=young)
+    if not young and options.sizes is not None and max(seen.rows, seen.weight) < min(options.sizes):
+        raise ValueError(
+            f"There are only {seen.rows} sample(s) for {min(options.sizes)} components. Give more "
+            "rows, or ask for fewer components."
+        )
+    fitter = _Fitter(reader, tuple(parts), seen, size, options, rng)
+    runs: dict[int, tuple[Run, Flags]] = {}
+    scores: dict[int, float] = {}
+    choosing = options.is_choosing
+    for k in options.sizes or range(1, min(_MOST_AUTO, seen.rows) + 1):
+        run = fitter.run(k, Tolerance(*[0.01 / seen.rows] * 2) if choosing else fitter.tolerance)
+        runs[k], scores[k] = (run, fitter.faults(run.state)), fitter.bic(run)
+        best = min(runs, key=lambda k: (runs[k][1].any(), scores[k]))
+        if options.sizes is None and k >= best + _AUTO_PATIENCE:
+            break
+    run, broken = runs[best]
+    if choosing:
+        run = fitter.finish(run.state, fitter.tolerance)
+        scores = {k: np.nan if runs[k][1].any() and k != best else scores[k] for k in scores}
+        scores[best] = fitter.bic(run)
+    if not options.has_start:
+        order = np.argsort(-run.state.weights.round(12), kind="stable")
+        run, broken = run._replace(state=run.state.take(order)), broken[order]
+    history = [(value + fitter.log_base) / seen.weight for value in run.history]
+    return Fit(fitter.engine, run._replace(history=history), broken, fitter.sample, scores)
+
+
+class _Fitter:
+    def __init__(
+        self,
+        reader: Reader,
+        parts: tuple[Part, ...],
+        seen: Survey,
+        size: int,
+        options: Options,
+        rng: np.random.Generator,
+    ) -> None:
+        self._seen, self._options = seen, options
+        everything = distinct(seen.sample) if seen.complete else None
+        self._small = everything is not None and len(everything) <= 2 * size
+        self.sample = (
+            everything
+            if everything is not None and self._small
+            else distinct(seen.sample.rows(0, size))
+        )
+        components = (
+            components_for(
+                part.family,
+                Glimpse(
+                    self.sample.columns(part.positions), seen.rounding, summary, options.reg_covar
+                ),
+            )
+            for part, summary in zip(parts, seen.summaries, strict=True)
+        )
+        rows = seen.rows if everything is None else len(everything)
+        compiled = rows * (5 if options.sizes is None else options.largest) >= COMPILED_FROM
+        self.engine = Engine(parts, tuple(components), options.threads, compiled)
+        self._batches = reader.batches if everything is None else partial(iter, [everything])
+        self._all = Passes(self._batches, self.engine, whole=seen.whole)
+        self._search = Search(self.engine, self.sample, rng)
+        self.tolerance = Tolerance.of(options.tol, max(seen.rows, min(seen.weight, 1e6)))
+        self.log_base = 0.0
+        if any(part.has_base for part in self.engine.components):
+            self.log_base = sum(float(b.repeats @ self.engine.log_base(b)) for b in self._batches())
+
+    def run(self, k: int, tolerance: Tolerance) -> Run:
+        if self._options.has_start:
+            return self.finish(self._given(k), tolerance)
+        candidates = self._search.best(k, self._options.n_init)
+        unit = self.sample.total / len(self.sample)
+        lead = candidates[0].run.log_likelihood
+        # On a sample, the order of two close optima may be chance.
+        margin = 2.0 if self._small else 2 * len(self.sample) ** 0.5
+        states = [
+            one.run.state for one in candidates if lead - one.run.log_likelihood < margin * unit
+        ]
+        if not self._seen.complete:
+            states = [self._warmed(states)]
+        runs = [self.finish(state, tolerance) for state in states]
+        return (
+            runs[0]
+            if len(runs) == 1
+            else min(runs, key=lambda r: (self.faults(r.state).sum(), -r.log_likelihood))
+        )
+
+    def _warmed(self, states: list[State]) -> State:
+        """Take EM steps on a large random batch, until what is left is within its own noise."""
+        batch = self._seen.sample
+        rows = [self.engine.prepare(batch, whole=self._seen.whole)]
+        tolerance = Tolerance(*[1 / len(batch)] * 2)
+        runs = [converge(self.engine, rows, state, tolerance, 30) for state in states]
+        if len(runs) > 1:
+            runs.sort(
+                key=lambda r: (
+                    faults(self.engine, r.state, [batch], len(batch)).sum(),
+                    -r.log_likelihood,
+                )
+            )
+        return runs[0].state
+
+    def finish(self, state: State, tolerance: Tolerance) -> Run:
+        if not self._small:
+            # A label or an outcome that the sample lacked must not be ruled out.
+            state = state if self._options.has_start else self.engine.soften(state, 1e-6)
+        return converge(self.engine, self._all, state, tolerance, self._options.max_iter)
+
+    def faults(self, state: State) -> Flags:
+        flags = faults(self.engine, state, [self.sample], self._seen.rows)
+        return (
+            faults(self.engine, state, self._batches(), self._seen.rows) if flags.any() else flags
+        )
+
+    def bic(self, run: Run) -> float:
+        penalty = self.engine.dimension(run.state) * np.log(self._seen.weight)
+        return float(penalty - 2 * (run.log_likelihood + self.log_base))
+
+    def _given(self, k: int) -> State:
+        """Complete the starting values that the user gave."""
+        engine, (weights, means, precisions) = self.engine, self._options.start
+        gaussians = [j for j, part in enumerate(engine.components) if hasattr(part, "with_start")]
+        if (means is not None or precisions is not None) and len(gaussians) != 1:
+            raise ValueError("means_init and precisions_init need a model with one Gaussian part.")
+
+        def placed(state: State, precisions: Any) -> State:
+            parts = list(state.parts)
+            for j in gaussians:
+                parts[j] = engine.components[j].with_start(parts[j], means, precisions)  # type: ignore[attr-defined]
+            return replace(state, parts=tuple(parts))
+
+        if means is None:
+            state = self._search.best(k, 1)[0].run.state
+        elif weights is None or precisions is None or len(engine.parts) > 1:
+            shares = engine.posterior(
+                placed(engine.pooled(k), precisions), engine.prepare(self.sample)
+            )[0]
+            state = self._search.from_responsibilities(
+                1.0 * (shares == shares.max(axis=0)) + 1e-12, k
+            )
+        else:
+            state = engine.pooled(k)
+        state = placed(state, precisions)
+        if weights is None:
+            return state
+        weights = given(weights, "weights_init", (k,))
+        if not (weights >= 0).all() or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError("weights_init must be shares, none negative, that sum to 1.")
+        return replace(state, mass=weights)

@@ -1,0 +1,400 @@
+"""`Mixture`: the estimator."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from dualflat._errors import BoundaryWarning
+from dualflat._kernels.threads import serial_blas, thread_count
+from dualflat._report import Report, count
+from dualflat._types import Floats
+from dualflat.data._batch import Batch
+from dualflat.data._filling import fill_missing
+from dualflat.data._source import require_weight
+from dualflat.data._tables import refuse_ambiguous_row
+from dualflat.geometry import Geometry
+from dualflat.models._base import DensityModel, as_generator
+from dualflat.models._distribution import Distribution
+from dualflat.models._intervals import critical_value, wald_interval
+from dualflat.models._mixture import _reading
+from dualflat.models._mixture._data import Passes, Reader, check
+from dualflat.models._mixture._errors import standard_errors
+from dualflat.models._mixture._fit import Fit, fit
+from dualflat.models._mixture._geometry import geometry_of
+from dualflat.models._mixture._online import Flowing, Holding
+from dualflat.models._mixture._options import Options
+from dualflat.models._opening import is_auto, left_out_notes, open_parts, open_unresolved
+from dualflat.models._parts import by_part
+
+
+class Mixture(DensityModel):
+    """A mixture of any families, fitted by EM, on all the rows at once or as they come.
+
+    Parameters
+    ----------
+    n_components
+        A number; a list of numbers to choose among by BIC; or "auto", which goes up from 1 until
+        BIC stops improving.
+    family
+        As for `Distribution`. "auto" takes the real columns as one full Gaussian, and labels as
+        categorical.
+    columns, half_life, random_state, n_jobs
+        As for `Distribution`.
+    n_init
+        The number of starts. By default there are many cheap ones, and the best is then improved by
+        moving components.
+    max_iter
+        The most passes of EM over all the rows.
+    tol
+        The mean log-likelihood that may be left to gain. By default, under 0.001 for all the rows.
+    reg_covar
+        A variance to add to every Gaussian column. None is needed, and it depends on the units.
+    weights_init, means_init, precisions_init
+        Starting values, as for scikit-learn's `GaussianMixture`.
+
+    Examples
+    --------
+    >>> counts = [0, 1, 1, 2, 1, 1, 19, 21, 20]
+    >>> model = Mixture(2, family="poisson", random_state=0).fit(counts)
+    >>> model.predict([0, 25]), model.params_["rate"].round(2).ravel()
+    (array([0, 1]), array([ 1., 20.]))
+    """
+
+    _state: Flowing | Holding | None = None
+
+    def __init__(
+        self,
+        n_components: Any = 1,
+        family: Any = "auto",
+        *,
+        columns: Any = None,
+        n_init: int | None = None,
+        max_iter: int = 1000,
+        tol: float | None = None,
+        reg_covar: float = 0.0,
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        half_life: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.columns = columns
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.half_life = half_life
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Find the maximum-likelihood mixture of these rows. NaN is a missing cell."""
+        options, rng = Options.of(self), as_generator(self.random_state)
+        source, layout, parts, left_out = open_parts(X, self.family, self.columns, sample_weight)
+        with serial_blas(), np.errstate(all="ignore"):
+            found = fit(Reader(source, self.half_life), parts, options, rng)
+        if found.faults.any():
+            warnings.warn(_fault_note(found), BoundaryWarning, stacklevel=2)
+        if not found.run.converged:
+            warnings.warn(_slow_note(found), ConvergenceWarning, stacklevel=2)
+        rows = (
+            found.run.state.mass.sum()
+            if self.half_life is None
+            else sum(b.total for b in source.batches())
+        )
+        return self._commit(Flowing(layout, found, self.half_life, float(round(rows, 6)), left_out))
+
+    def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, of one row or of any number, by online EM."""
+        state = self._state
+        if state is None:
+            refuse_ambiguous_row(X)
+            options, rng = Options.of(self), as_generator(self.random_state)
+            source, layout, parts = open_unresolved(X, self.family, self.columns, sample_weight)
+            state = Holding(layout, self.family, parts, options, rng)
+        else:
+            self._refuse_changes(("n_components", "family", "columns", "half_life"))
+            closed = self.columns is None and not isinstance(self.family, Mapping)
+            source = state.layout.source(X, sample_weight, model="Mixture", closed=closed)
+        with serial_blas(), np.errstate(all="ignore"):
+            state = state.absorb(source)
+        require_weight(state.seen)
+        return self._commit(state)
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's most probable component."""
+        return self._per_row(lambda batch: self._posterior(batch)[0].argmax(axis=0), X)
+
+    def fit_predict(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Any:
+        """Fit, and return each row's most probable component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the probability of each component, for each row."""
+        return np.asarray(self._per_row(lambda batch: self._posterior(batch)[0].T, X))
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of X with each missing cell filled from the rest of its row.
+
+        A number gets its expected value, and a label the most probable one. Columns that are not
+        the model's stay as they are.
+        """
+        found, means = self._fit, np.array([component.mean_ for component in self.components_])
+
+        def guesses(batch: Batch) -> dict[int, Any]:
+            shares = self._posterior(batch)[0]
+            filled: dict[int, Any] = {}
+            triples = zip(
+                found.engine.parts,
+                found.engine.columns_of(batch),
+                found.run.state.parts,
+                strict=True,
+            )
+            for part, (components, own), state in triples:
+                with np.errstate(all="ignore"):
+                    cells = components.fill(own, state, shares, means[:, part.positions])
+                filled |= dict(zip(part.positions, cells.T, strict=True))
+            return filled
+
+        return fill_missing(X, self._layout.source(X, None, model="Mixture"), guesses)
+
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, Any]:
+        """Draw rows, and return them with their components, as scikit-learn does."""
+        rng = as_generator(self.random_state if random_state is None else random_state)
+        labels = rng.choice(self.n_components_, self._checked_count(n_samples), p=self.weights_)
+        sizes = np.bincount(labels, minlength=self.n_components_)
+        pairs = zip(self.components_, sizes, strict=True)
+        rows = np.vstack([one.sample(int(size), random_state=rng) for one, size in pairs if size])
+        return rows[np.argsort(np.argsort(labels, kind="stable"))], labels
+
+    def stderr(self, X: Any, *, sample_weight: Any = None) -> dict[Any, Any]:
+        """Return standard errors from the observed information: "weights", and those of `params_`.
+
+        X is the data that was fitted or, after a stream, some thousands of rows like it.
+        """
+        weights, parts = self._errors(X, sample_weight)
+        return {"weights": weights, **self._by_part(parts)}
+
+    def confint(self, X: Any, alpha: float = 0.05, *, sample_weight: Any = None) -> dict[Any, Any]:
+        """Return intervals that miss with chance alpha, as `stderr` with a last axis of ends."""
+        z, (weights, errors) = critical_value(alpha), self._errors(X, sample_weight)
+        triples = zip(
+            self._fit.engine.components, _reading.params_of(self._fit), errors, strict=True
+        )
+        parts = [
+            {k: wald_interval(v, own[k], part.family._limits(k, v), z) for k, v in params.items()}
+            for part, params, own in triples
+        ]
+        return {"weights": wald_interval(self.weights_, weights, (0, 1), z), **self._by_part(parts)}
+
+    def summary(self, X: Any = None, *, sample_weight: Any = None) -> Report:
+        """Return each group's profile or, given the data, every parameter with its error."""
+        found = self._fit
+        title = f"{self.n_components_} groups in {count(self.n_samples_seen_)} rows"
+        notes = left_out_notes(self._fitted_state().left_out)
+        if len(found.scores) > 1:
+            scores = ", ".join(
+                f"{k}: {'collapsed' if np.isnan(bic) else f'{bic:.1f}'}"
+                for k, bic in found.scores.items()
+            )
+            notes.append(f"BIC by the number of groups, lower being better: {scores}.")
+        if found.run.history:
+            notes.append(
+                f"Mean log-likelihood {found.run.history[-1]:.8g}, "
+                f"with about {found.run.remaining:.0e} still to gain."
+            )
+            notes += [] if found.run.converged else [_slow_note(found)]
+        else:
+            notes.append("This is one pass over a stream. fit gives the exact answer.")
+        notes += [_fault_note(found)] if found.faults.any() else []
+        if X is None:
+            return _reading.profile_table(found, self.components_, title, notes)
+        return _reading.error_table(
+            self.components_, self.weights_, self._errors(X, sample_weight), title, notes
+        )
+
+    def divergence(self, other: "Mixture") -> float:
+        """Return KL(self ‖ other) for labelled rows, under the best matching of components.
+
+        It ignores the order of the components, and bounds the mixtures' own KL from above.
+        """
+        return _reading.matched_divergence(self._fit, other._fit)[0]
+
+    @property
+    def n_components_(self) -> int:
+        """The number of components."""
+        return self._fit.run.state.k
+
+    @property
+    def weights_(self) -> Floats:
+        """Each component's share. Without starting values, `fit` puts the largest first."""
+        return self._fit.run.state.weights
+
+    @property
+    def components_(self) -> list[Distribution]:
+        """The components, as fitted distributions."""
+        return _reading.components_of(self._fit, self._layout, flat=is_auto(self.family))
+
+    @property
+    def params_(self) -> Any:
+        """The parameters as in `Distribution`, with a first axis over the components."""
+        return self._by_part(
+            [{k: np.array(v) for k, v in p.items()} for p in _reading.params_of(self._fit)]
+        )
+
+    @property
+    def family_(self) -> Any:
+        """The family, or the mapping of columns to families, as the data completed it."""
+        engine = self._fit.engine
+        return by_part(engine.parts, [part.family for part in engine.components])
+
+    @property
+    def means_(self) -> Floats:
+        """The means of the Gaussian columns. Without one Gaussian part, those of every column."""
+        if len(self._gaussians()) == 1:
+            return np.array(self._gaussians()[0][1]["mean"])
+        return np.array([component.mean_ for component in self.components_])
+
+    @property
+    def covariances_(self) -> Floats:
+        """The Gaussian part's covariances, in scikit-learn's shape for its form."""
+        if len(self._gaussians()) != 1:
+            raise AttributeError("covariances_ needs a model with one Gaussian part. See params_.")
+        family, params = self._gaussians()[0]
+        return np.array(
+            params["covariance"] if family._has_own_covariance else params["covariance"][0]
+        )
+
+    @property
+    def precisions_(self) -> Floats:
+        """The inverses of `covariances_`."""
+        covariances = self.covariances_
+        matrices = self._gaussians()[0][1]["covariance"].ndim == 3
+        return np.asarray(np.linalg.inv(covariances) if matrices else 1 / covariances)
+
+    @property
+    def converged_(self) -> bool:
+        """Whether EM reached its tolerance. A stream that has moved on from its start has not."""
+        return bool(self._fit.run.converged)
+
+    @property
+    def n_iter_(self) -> int:
+        """The passes of EM over all the rows."""
+        return self._fit.run.passes
+
+    @property
+    def lower_bounds_(self) -> Floats:
+        """The mean log-likelihood at each iterate that those passes kept. Empty for a stream."""
+        return np.array(self._fit.run.history)
+
+    @property
+    def lower_bound_(self) -> float:
+        """The last of `lower_bounds_`, which is from just before the final M-step."""
+        return float(self._fit.run.history[-1]) if self._fit.run.history else np.nan
+
+    @property
+    def bic_scores_(self) -> dict[int, float]:
+        """BIC for each number of components that was tried. NaN where every fit collapsed."""
+        return dict(self._fit.scores)
+
+    @property
+    def collapsed_(self) -> Any:
+        """For each component, whether it is empty or holds too few distinct rows."""
+        return self._fit.faults.copy()
+
+    @property
+    def n_samples_seen_(self) -> float:
+        """The number of rows seen, repeats included."""
+        return float(self._fitted_state().seen)
+
+    @property
+    def geometry_(self) -> Geometry:
+        """The geometry of the labelled mixture, in which EM is mirror descent with step 1."""
+        return geometry_of(self._fit.engine, self._fit.run.state)[0]
+
+    @property
+    def natural_params_(self) -> Floats:
+        """The fit as a point of `geometry_`: (η₂ … η_K, θ₁ … θ_K)."""
+        geometry, dual = geometry_of(self._fit.engine, self._fit.run.state)
+        return np.asarray(geometry.to_primal(dual))
+
+    @property
+    def _fit(self) -> Fit:
+        state = self._fitted_state()
+        with serial_blas(), np.errstate(all="ignore"):
+            found: Fit = state.fit
+        return found
+
+    def _commit(self, state: Flowing | Holding) -> Self:
+        self._state, self._fitted_with = state, self._settings()
+        return self
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("n_components", "family", "columns", "half_life")
+        }
+
+    def _by_part(self, values: list[Any]) -> Any:
+        lone = is_auto(self.family) and len(values) == 1
+        return values[0] if lone else by_part(self._fit.engine.parts, values)
+
+    def _gaussians(self) -> list[tuple[Any, Any]]:
+        pairs = zip(self._fit.engine.components, _reading.params_of(self._fit), strict=True)
+        return [(part.family, params) for part, params in pairs if hasattr(part, "with_start")]
+
+    def _posterior(self, batch: Batch) -> tuple[Floats, Floats]:
+        found = self._fit
+        engine = replace(
+            found.engine, threads=1, compiled=found.engine.compiled and len(batch) > 1000
+        )
+        with np.errstate(all="ignore"):
+            return engine.posterior(found.run.state, engine.prepare(batch, checked=False))
+
+    def _log_density(self, batch: Batch) -> Floats:
+        return np.asarray(self._posterior(batch)[1][0] + self._fit.engine.log_base(batch))
+
+    def _n_parameters(self) -> int:
+        return self._fit.engine.dimension(self._fit.run.state)
+
+    def _before_rows(self) -> None:
+        self._fit  # noqa: B018  (a stream's fit is made once, and not by each thread)
+
+    def _errors(self, X: Any, sample_weight: Any) -> Any:
+        found = self._fit
+        engine, state = replace(found.engine, threads=thread_count(self.n_jobs)), found.run.state
+        source = self._layout.source(X, sample_weight, model="Mixture")
+        for batch in source.batches():
+            for part in engine.parts:
+                check(part, batch)
+        if self.half_life is not None:  # Faded rows are as informative as (Σ w)² / Σ w² plain ones.
+            fade = 0.5 ** (1 / self.half_life)
+            state = state.scaled((1 + fade) / (1 + fade**self.n_samples_seen_))
+        with serial_blas(), np.errstate(all="ignore"):
+            return standard_errors(
+                engine, state, Passes(Reader(source, self.half_life).batches, engine)
+            )
+
+
+def _fault_note(found: Fit) -> str:
+    return (
+        f"Components {np.flatnonzero(found.faults).tolist()} are empty, or hold too few distinct "
+        "rows to estimate their spread, and no start avoided that. Use fewer components, remove "
+        "outliers, or choose a simpler family, such as Gaussian('diag') or Gaussian('tied')."
+    )
+
+
+def _slow_note(found: Fit) -> str:
+    return (
+        f"EM did not converge in {found.run.passes} passes: about {found.run.remaining:.1e} of the "
+        "mean log-likelihood may be left to gain. Raise max_iter or tol, or use fewer components."
+    )

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from dualflat._kernels.sweep import Design, sweep
+from dualflat._kernels.threads import map_threads
+
+
+@pytest.mark.parametrize("rows", [1, 255, 1000])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("order", "CF")
+def test_the_fused_sweep_equals_its_numpy_twin(rows, weighted, keep, order, rng):
+    values = np.asarray(np.c_[rng.normal(size=(rows, 2)), rng.integers(4, size=rows)], order=order)
+    pairs = np.array([[0, 0], [1, 0], [2, 0], [1, 2], [2, 2]])
+    coefficients = rng.normal(size=(6, 5)) * [[1], [1], [300], [1], [30], [1]]
+    design = Design(
+        np.array([0.5, -1, 0]), pairs, coefficients, np.array([[2, 0]]), rng.normal(size=(6, 4)), 3
+    )
+    arguments = values, rng.random(rows) if weighted else None, design, rng.normal(size=(6, rows))
+    fused, plain = (sweep(*arguments, keep=keep, compiled=compiled) for compiled in (True, False))
+    for got, expected in list(zip(fused, plain, strict=True))[: 5 if keep else 3]:
+        assert_allclose(got, expected, rtol=1e-11, atol=1e-12)
+
+
+def run(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_a_second_process_compiles_nothing():
+    script = (
+        "from dualflat._kernels.mixture import fused_sweep as f; print(len(f.stats.cache_misses))"
+    )
+    run(script)
+    assert run(script) == "0\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_threads_work_after_a_fork():
+    script = """
+import os, threading
+from dualflat._kernels.threads import map_threads
+def together():
+    barrier = threading.Barrier(2, timeout=20)
+    return sorted(map_threads(lambda item: barrier.wait(), [0, 1], 2))
+together()
+if os.fork() == 0:
+    print(together(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run(script) == "[0, 1]\n"
+
+
+def test_the_first_failure_is_the_one_raised():
+    def fail(item):
+        raise ValueError(item)
+
+    with pytest.raises(ValueError, match=r"^0$"):
+        map_threads(fail, range(50), 4)
