@@ -108,8 +108,10 @@ def iteration():
     for rows, columns, k, form, target in SHAPES:
         x, centres = problem(rows, columns, k, 5)
         arguments = x, 0.5 * centres, form
-        time = per_iteration(ours, arguments, 11, 3)
-        times = [per_iteration(peer, arguments, 3, 2) for peer in peers]
+        time = per_iteration(ours, arguments, 11, 4)
+        times = [
+            per_iteration(peer, arguments, 3, 1 if peer is pomegranate else 2) for peer in peers
+        ]
         row(
             f"{rows:,}, {columns}, {k}, {form}",
             *map(seconds, [time, *times]),

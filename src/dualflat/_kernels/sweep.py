@@ -88,6 +88,8 @@ def sum_given(values: Floats, design: Design, responsibilities: Floats) -> Swept
 
 
 def _features(values: Floats, design: Design) -> Floats:
+    if len(design.pairs) == 1:
+        return np.ones((1, len(values)))
     columns = np.ones((values.shape[1] + 1, len(values)))
     np.subtract(values.T, design.shift[:, None], out=columns[1:])
     return columns[design.pairs[:, 0]] * columns[design.pairs[:, 1]]

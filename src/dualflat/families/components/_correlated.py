@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, lapack
 
 from dualflat._types import Floats
 from dualflat.data._batch import Batch
@@ -152,8 +152,7 @@ class CorrelatedComponents(GaussianComponents):
         return np.asarray(root.mT @ change @ root)
 
     def is_valid(self, state: Moments, near: Moments) -> Any:
-        valid = np.isfinite(definite_inverse(self._whiten(near, state.spread - near.spread / 20)))
-        return valid.all(axis=(1, 2))
+        return np.array([lapack.dpotrf(one)[1] == 0 for one in state.spread - near.spread / 20])
 
     def length(self, state: Moments, mean: Floats, spread: Floats) -> float:
         gaussian = self._whitening(state)

@@ -121,9 +121,12 @@ def distinct(batch: Batch) -> Batch:
 
     A fit to these cannot depend on the order of the rows, nor tell a weight from repeats.
     """
-    values = np.nan_to_num(np.asarray(batch.values, dtype=np.float64), nan=np.inf)
-    order = np.lexsort(values.T[::-1])
-    new = np.r_[True, (values[order[1:]] != values[order[:-1]]).any(axis=1)]
+    values = np.where(np.isnan(batch.values), np.inf, batch.values)
+    order = np.argsort(values[:, 0])
+    new = np.r_[True, np.diff(values[order, 0]) > 0]
+    if not new.all():  # The first column alone does not settle the order.
+        order = np.lexsort(values.T[::-1])
+        new = np.r_[True, (values[order[1:]] != values[order[:-1]]).any(axis=1)]
     weights = np.add.reduceat(batch.repeats[order], np.flatnonzero(new))
     return replace(batch.take(order[new]), weights=None if (weights == 1).all() else weights)
 

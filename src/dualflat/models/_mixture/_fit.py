@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -114,11 +114,15 @@ class _Fitter:
         self.engine = Engine(parts, tuple(components), options.threads, compiled)
         self._batches = reader.batches if everything is None else partial(iter, [everything])
         self._all = Passes(self._batches, self.engine, whole=seen.whole)
-        self._search = Search(self.engine, self.sample, rng)
+        self._rng = rng
         self.tolerance = Tolerance.of(options.tol, max(seen.rows, min(seen.weight, 1e6)))
         self.log_base = 0.0
         if any(part.has_base for part in self.engine.components):
             self.log_base = sum(float(b.repeats @ self.engine.log_base(b)) for b in self._batches())
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.engine, self.sample, self._rng)
 
     def run(self, k: int, tolerance: Tolerance) -> Run:
         if self._options.has_start:
@@ -145,15 +149,10 @@ class _Fitter:
         batch = self._seen.sample
         rows = [self.engine.prepare(batch, whole=self._seen.whole)]
         tolerance = Tolerance(*[1 / len(batch)] * 2)
-        runs = [converge(self.engine, rows, state, tolerance, 30) for state in states]
-        if len(runs) > 1:
-            runs.sort(
-                key=lambda r: (
-                    faults(self.engine, r.state, [batch], len(batch)).sum(),
-                    -r.log_likelihood,
-                )
-            )
-        return runs[0].state
+        if len(states) > 1:
+            runs = [converge(self.engine, rows, state, tolerance, 5) for state in states]
+            states = [max(runs, key=lambda run: run.log_likelihood).state]
+        return converge(self.engine, rows, states[0], tolerance, 30).state
 
     def finish(self, state: State, tolerance: Tolerance) -> Run:
         if not self._small:
