@@ -454,3 +454,20 @@ def test_a_random_gradient_without_a_schedule_gets_no_gap(rng):
         )
         assert (result.gap, result.success) == (None, False)
         assert "step_size" in result.message
+
+
+@pytest.mark.parametrize("name", ["squares", "poisson"])
+def test_the_default_method_finds_the_units_of_the_variables(name):
+    fun, start, least = badly_scaled(name)
+    result = dfl.minimize(fun, np.zeros_like(start), jac=True)
+    assert result.success
+    assert result.fun < least + 1e-8
+    assert result.nfev < 1000
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_columns_in_units_from_a_millionth_to_a_million(seed):
+    units = 10 ** np.random.default_rng(seed).uniform(-6, 6, 8)
+    result = dfl.minimize(squares, np.zeros(8), jac=True, args=(1, A * units, B))
+    assert result.success
+    assert_allclose(result.x * units, FREE, atol=1e-4)

@@ -1,39 +1,17 @@
-"""Descent on a smooth function: one search for the step size, and the steps that it can try."""
+"""Descent on a smooth function, and the one search for its step size."""
 
 import math
-from collections.abc import Callable
 from itertools import count
-from typing import Protocol
 
-from dualflat._arrays import Array, inner, largest
-from dualflat._errors import DomainError
+from dualflat._arrays import inner, largest
 from dualflat.optimize._driver import Method
 from dualflat.optimize._objective import Objective, Probe
 from dualflat.optimize._schedule import Schedule
-from dualflat.optimize._space import FlatSpace, Point, Space
+from dualflat.optimize._steps import Steps
 from dualflat.optimize._stopping import Status
 
 _MAX_TRIALS = 200
-
-
-class Steps(Protocol):
-    """A rule that turns the current point and a step size into the next point."""
-
-    @property
-    def coasting(self) -> bool:
-        """Whether the next proposal carries momentum."""
-
-    eagerness: float
-    """The factor by which an easy step without momentum may grow."""
-
-    def propose(self, here: Probe, size: float) -> Point | None:
-        """Return the next point, or None if it is outside the domain."""
-
-    def curvature(self, here: Probe, there: Probe, size: float) -> float:
-        """Estimate f's smoothness relative to the geometry, between two points."""
-
-    def settle(self, accepted: bool) -> None:
-        """Learn the fate of the last proposal."""
+_FIRST_REVIEW = 64  # Steps. Later ones come each time the count doubles.
 
 
 def descend(objective: Objective, steps: Steps, schedule: Schedule | None) -> Method:
@@ -47,6 +25,8 @@ def descend(objective: Objective, steps: Steps, schedule: Schedule | None) -> Me
     here = objective.start
     yield objective.report(here)
     for t in count(1):
+        if schedule is None and t >= _FIRST_REVIEW and t & (t - 1) == 0:
+            search.review(here)
         there = search.find(here) if schedule is None else search.take(here, schedule(t))
         if isinstance(there, Status):
             return there
@@ -70,6 +50,11 @@ class _Search:
         if point is None:
             return Status.LEFT_DOMAIN
         return self._objective.probe(point) or Status.NOT_FINITE
+
+    def review(self, here: Probe) -> None:
+        """Let a slow run change its variables' units, in which case the right size is about 1."""
+        if self._steps.rescale(self._objective, here):
+            self._size, self._contradictions = 0.25, 0
 
     def take(self, here: Probe, size: float) -> Probe | Status:
         """Take a step of a given size, and drop the momentum if it does harm."""
@@ -135,133 +120,3 @@ class _Search:
             return expected > 0
         self._contradictions += strain < 1e-6
         return True
-
-
-class MirrorSteps:
-    """Plain mirror descent."""
-
-    coasting = False
-    eagerness = 2.0
-
-    def __init__(self, space: Space, *, restrain: bool) -> None:
-        self._space, self._restrain = space, restrain
-
-    def propose(self, here: Probe, size: float) -> Point | None:
-        space, point = self._space, here.point
-        gradient = space.reduce(point, here.gradient)
-        if isinstance(space, FlatSpace):
-            return space.locate(point.y - size * gradient, point, restrain=self._restrain)
-        return space.move(point, gradient, size)
-
-    def curvature(self, here: Probe, there: Probe, size: float) -> float:
-        space = self._space
-        separation = space.separation(here.point, there.point)
-        if not separation > 0:
-            return _idle_curvature(space, here, there)
-        return _bend(space, here, there) / separation
-
-    def settle(self, accepted: bool) -> None:
-        pass
-
-
-class AcceleratedSteps:
-    """Nesterov's momentum on the dual coordinates, restarted whenever f would rise.
-
-    The extrapolation needs no projection, costs one gradient a step, and empties a useless weight
-    at a rate of exp(−t²). Since f never rises and a restart is a plain mirror step, the method
-    converges wherever mirror descent does.
-    """
-
-    eagerness = 2.0
-
-    def __init__(self, space: FlatSpace, *, restrain: bool) -> None:
-        self._space, self._restrain = space, restrain
-        self._age = 0
-        self._velocity: Array = 0.0
-        self._proposed: Array = 0.0
-
-    @property
-    def coasting(self) -> bool:
-        return self._age > 0
-
-    def propose(self, here: Probe, size: float) -> Point | None:
-        space, point = self._space, here.point
-        momentum = self._age / (self._age + 3)
-        pull = size * space.reduce(point, here.gradient)
-        self._proposed = momentum * self._velocity - pull
-        y = point.y + (momentum * self._proposed - pull)
-        return space.locate(y, point, restrain=self._restrain)
-
-    def curvature(self, here: Probe, there: Probe, size: float) -> float:
-        # The move lies along flat directions, while the stiff ones limit the step. The change of
-        # the gradient leans towards those, so measure it: |Δg|² / ⟨Δg, Δx⟩, or |Δg| / |Δx|.
-        space = self._space
-        separation = space.separation(here.point, there.point)
-        if not separation > 0:
-            return _idle_curvature(space, here, there)
-        middle = (here.x + there.x) / 2
-        change = space.reduce(Point(middle), size * (there.gradient - here.gradient))
-        energy = inner(space.xp, change, space.natural(middle, change))
-        bend = size * _bend(space, here, there)
-        if not 0 <= energy < math.inf:
-            return bend / separation / size
-        lipschitz = math.sqrt(energy / separation)
-        return (min(energy / bend, 10 * lipschitz) if bend > 0 else lipschitz) / size
-
-    def settle(self, accepted: bool) -> None:
-        self._age, self._velocity = (self._age + 1, self._proposed) if accepted else (0, 0.0)
-
-
-class NaturalSteps:
-    """x − α M(x)⁻¹ ∇f(x), taken in x itself, in the geometry's metric or through `natural`.
-
-    With `restrain`, a step that would leave the domain is taken in dual coordinates instead, which
-    is the same to first order. Otherwise a weight that is already nothing would cap every step.
-    """
-
-    coasting = False
-    eagerness = 10.0  # In a metric that fits f, the right size is the same everywhere.
-
-    def __init__(
-        self, space: Space, natural: Callable[[Array, Array], Array] | None, *, restrain: bool
-    ) -> None:
-        self._space, self._natural, self._restrain = space, natural, restrain
-        self._origin: Probe | None = None
-        self._direction: Array = 0.0
-
-    def propose(self, here: Probe, size: float) -> Point | None:
-        space = self._space
-        if here is not self._origin:
-            natural = self._natural or space.natural
-            self._origin, self._direction = here, natural(here.x, here.gradient)
-        try:
-            point = space.enter(here.x - size * self._direction)
-        except DomainError:
-            point = None
-        if not (self._restrain and self._natural is None and isinstance(space, FlatSpace)):
-            return point
-        if point is None or not space.is_restrained(point):
-            return MirrorSteps(space, restrain=True).propose(here, size)
-        return point
-
-    def curvature(self, here: Probe, there: Probe, size: float) -> float:
-        gradient = self._space.reduce(here.point, here.gradient)
-        descent = inner(self._space.xp, gradient, here.x - there.x)
-        if not descent > 0:
-            return _idle_curvature(self._space, here, there)
-        return _bend(self._space, here, there) / descent / size
-
-    def settle(self, accepted: bool) -> None:
-        pass
-
-
-def _bend(space: Space, here: Probe, there: Probe) -> float:
-    """Return ⟨Δ∇f, Δx⟩, the sum of f's own two Bregman divergences."""
-    change = space.reduce(here.point, there.gradient - here.gradient)
-    return abs(inner(space.xp, change, there.x - here.x))
-
-
-def _idle_curvature(space: Space, here: Probe, there: Probe) -> float:
-    """Judge a step that left x as it was: it counts if the dual coordinates moved."""
-    moved = here.point.y is not None and bool(space.xp.any(here.point.y != there.point.y))
-    return 0.0 if moved and bool(space.xp.all(here.x == there.x)) else math.nan

@@ -10,12 +10,13 @@ from scipy.optimize import OptimizeResult
 
 from dualflat._arrays import Array
 from dualflat.geometry import Euclidean
-from dualflat.optimize._descent import AcceleratedSteps, MirrorSteps, NaturalSteps, descend
+from dualflat.optimize._descent import descend
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._metric import GivenMetric
 from dualflat.optimize._objective import Objective
 from dualflat.optimize._schedule import Schedule, StepSize, as_schedule
 from dualflat.optimize._space import FlatSpace, open_space
+from dualflat.optimize._steps import AcceleratedSteps, MirrorSteps, NaturalSteps
 from dualflat.optimize._stopping import Stopping
 from dualflat.optimize._subgradient import subgradient
 
