@@ -77,6 +77,7 @@ def pomegranate(x, means, form, iterations):
 
 
 def gmmx(x, means, form, iterations):
+    import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
 
     given = (
@@ -84,10 +85,18 @@ def gmmx(x, means, form, iterations):
         for v in (means, units(means, form), start(means, form)["weights_init"])
     )
     model = GaussianMixtureModelJax.from_squeezed(*given, covariance_type=form)
-    return int(EMFitter(max_iter=iterations, tol=0.0).fit(x.astype(np.float32), model).n_iter)
+    x = jax.numpy.asarray(x, dtype=np.float32)
+    # Its own loop hangs at 256 columns on two cores, so there it is called once for each iteration.
+    calls = iterations if x.shape[1] > 100 else 1
+    for _ in range(calls):
+        model = jax.block_until_ready(
+            EMFitter(max_iter=iterations // calls, tol=0.0).fit(x, model).gmm
+        )
+    return iterations
 
 
 def per_iteration(library, arguments, long, repeats):
+    library(arguments[0][:5000], *arguments[1:], 1)  # Imports it.
     (short, few), (time, many) = (
         best_time(partial(library, *arguments, n), repeats) for n in (1, long)
     )
