@@ -8,7 +8,7 @@ import pytest
 import dualflat
 
 PACKAGE = Path(dualflat.__file__).parent
-LAYERS = ["_kernels", "geometry", "optimize", "data", "families", "problems", "models", "cli"]
+LAYERS = ["_kernels", "geometry", "optimize", "families", "data", "problems", "models", "cli"]
 
 
 def imported(path):
@@ -31,6 +31,13 @@ def test_imports_point_down(layer):
     assert paths
     for path in paths:
         assert not {".".join(name.split(".")[:2]) for name in imported(path)} & barred, path
+
+
+def test_the_shared_modules_import_no_layer():
+    for path in PACKAGE.glob("_[a-z]*.py"):
+        assert not {".".join(name.split(".")[:2]) for name in imported(path)} & {
+            f"dualflat.{name}" for name in LAYERS
+        }, path
 
 
 def test_every_folder_is_a_layer():

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualflat._batch import BOOLEAN, Batch, Key, Levels
 from dualflat._errors import DataTypeError
 from dualflat._types import Floats
-from dualflat.data._batch import BOOLEAN, Batch, Key, Levels
 
 
 def to_arrow(column: Any, key: Key) -> Any:

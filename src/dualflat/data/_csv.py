@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dualflat._batch import Batch, Key, is_number
 from dualflat.data._arrow import to_batch
-from dualflat.data._batch import Batch, Key, is_number
 from dualflat.data._tables import check_names
 
 _BLOCK_BYTES = 2**22  # Also the longest line.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dualflat.data._batch import Batch
+from dualflat._batch import Batch
 from dualflat.data._source import Source
 
 _CELLS = 2**16

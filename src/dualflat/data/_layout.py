@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dualflat.data._batch import Key
+from dualflat._batch import Key
 from dualflat.data._source import Source, locate
 from dualflat.data._tables import open_table
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._batch import Batch, Key, concatenate
 from dualflat._types import Floats
-from dualflat.data._batch import Batch, Key, concatenate
 from dualflat.data._tables import BATCH_CELLS, Table, open_table
 
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dualflat._batch import BOOLEAN, Batch, Key
 from dualflat._errors import DataTypeError
-from dualflat.data._batch import BOOLEAN, Batch, Key
 
 BATCH_CELLS = 2**22  # 32 MB of float64.
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._kernels.threads import map_threads, serial_blas
 from dualflat._types import Flags, Floats
-from dualflat.data._batch import Batch
 from dualflat.families._summary import Moments, RowWeights, Sums, average, ratio, spread_over
 from dualflat.families._support import Support
 from dualflat.geometry import Geometry

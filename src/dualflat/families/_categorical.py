@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from dualflat._batch import Batch, is_number
 from dualflat._types import Flags, Floats, Indices
-from dualflat.data._batch import Batch, is_number
 from dualflat.families._base import UNIT, Estimate, Params, as_params
 from dualflat.families._counts import Binomial, check_trials
 from dualflat.families._expectation import expectation

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.families._base import POSITIVE, REAL, Estimate, Params, as_params
 from dualflat.families._conditional import LOG_2PI, variance_floor
 from dualflat.families._family import Family

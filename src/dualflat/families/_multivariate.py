@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.families._base import REAL, Estimate, Params, as_params
 from dualflat.families._conditional import LOG_2PI, Conditional, Gaps, Whitening
 from dualflat.families._gaussian import Gaussian, hyperbolic, is_rounding

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualflat.data._batch import Batch, Key
+from dualflat._batch import Batch, Key
 from dualflat.data._source import require_weight
 from dualflat.families._categorical import Categorical
 from dualflat.families._gaussian import Gaussian

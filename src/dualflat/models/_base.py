@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from dualflat._batch import Batch
 from dualflat._kernels.threads import map_threads, serial_blas, thread_count
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.data._layout import Layout
 from dualflat.data._source import require_weight
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from dualflat._batch import Batch
 from dualflat._errors import BoundaryWarning
 from dualflat._kernels.threads import thread_count
 from dualflat._report import Digits, Report, count
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.data._source import Source, require_weight
 from dualflat.data._tables import refuse_ambiguous_row
 from dualflat.models._base import DensityModel, as_generator

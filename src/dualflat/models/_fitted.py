@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._batch import BOOLEAN, Batch
 from dualflat._types import Flags, Floats
-from dualflat.data._batch import BOOLEAN, Batch
 from dualflat.families._base import Estimate, Params
 from dualflat.families._summary import spread_over
 from dualflat.models._intervals import wald_interval

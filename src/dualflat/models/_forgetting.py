@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dualflat.data._batch import Batch
+from dualflat._batch import Batch
 from dualflat.families._summary import RowWeights
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dualflat.data._batch import Key
+from dualflat._batch import Key
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
 from dualflat.data._tables import open_table

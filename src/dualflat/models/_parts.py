@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dualflat.data._batch import Key
+from dualflat._batch import Key
 from dualflat.data._source import locate
 from dualflat.families._family import Family
 from dualflat.families._names import as_family

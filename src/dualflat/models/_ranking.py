@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from dualflat import families
-from dualflat.data._batch import Batch, Key
+from dualflat._batch import Batch, Key
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
 from dualflat.families._family import Family

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._batch import Batch, Key
 from dualflat._types import Floats
-from dualflat.data._batch import Batch, Key
 from dualflat.data._layout import Layout
 from dualflat.families._base import Params
 from dualflat.families._summary import Moments, Sums

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Floats, Indices
-from dualflat.data._batch import Batch
 from dualflat.families._base import Params
 from dualflat.families._summary import Moments, RowWeights, spread_over
 from dualflat.geometry import Geometry, Product

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.families._base import Params
 from dualflat.families._conditional import LOG_2PI, Conditional, Gaps, Whitening
 from dualflat.families._gaussian_potentials import apply, definite_inverse, dot, outer, pack

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.families._base import TINY, Params
 from dualflat.families._conditional import LOG_2PI
 from dualflat.families._summary import Moments, ratio

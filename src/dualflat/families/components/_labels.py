@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.families._base import Params
 from dualflat.families._summary import Moments, ratio
 from dualflat.families.components._base import Components, Glimpse, Linear, state_of

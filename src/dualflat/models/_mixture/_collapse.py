@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Flags, Floats
-from dualflat.data._batch import Batch
 from dualflat.models._mixture._engine import Engine
 from dualflat.models._mixture._state import State
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._batch import Batch, concatenate
 from dualflat._types import Floats
-from dualflat.data._batch import Batch, concatenate
 from dualflat.data._source import Source, require_weight
 from dualflat.families._summary import RowWeights
 from dualflat.models._forgetting import fading

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._kernels.sweep import Design, Swept, sum_given, sweep
 from dualflat._kernels.threads import map_threads
 from dualflat._types import Floats, Indices
-from dualflat.data._batch import Batch
 from dualflat.families.components._base import Components, Linear, choose
 from dualflat.models._mixture._state import State
 from dualflat.models._parts import Part

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Flags
-from dualflat.data._batch import Batch
 from dualflat.families.components._base import Glimpse
 from dualflat.families.components._choice import components_for
 from dualflat.families.components._gaussian import given

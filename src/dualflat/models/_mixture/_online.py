@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualflat.data._batch import Batch, concatenate
+from dualflat._batch import Batch, concatenate
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
 from dualflat.data._tables import Held

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.data._batch import Batch
 from dualflat.models._mixture._collapse import faults
 from dualflat.models._mixture._em import Run, Tolerance, converge
 from dualflat.models._mixture._engine import Engine
