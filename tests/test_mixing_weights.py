@@ -3,9 +3,10 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dualflat as dfl
 from dualflat.problems import _likelihoods
@@ -179,10 +180,9 @@ def test_bad_input_is_explained(L, options, message):
 
 
 def test_blas_gets_its_threads_back():
-    from threadpoolctl import threadpool_info
-
     dfl.mixing_weights(COINS)
-    before = [library["num_threads"] for library in threadpool_info()]
-    with pytest.raises(ValueError, match="negative"):
-        dfl.mixing_weights(-COINS)
-    assert_array_equal([library["num_threads"] for library in threadpool_info()], before)
+    with threadpool_limits(2, user_api="blas"):
+        before = threadpool_info()
+        with pytest.raises(ValueError, match="negative"):
+            dfl.mixing_weights(-COINS)
+        assert threadpool_info() == before

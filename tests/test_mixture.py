@@ -331,6 +331,54 @@ def test_counts_that_one_group_never_shows(name, form, rng):
     assert np.isfinite(model.stderr(x)["weights"]).all()
 
 
+def groups(rng, rows, columns=2, shares=(0.5, 0.3, 0.2), apart=6):
+    labels = rng.choice(len(shares), rows, p=shares)
+    return rng.normal(size=(rows, columns)) + apart * labels[:, None], labels
+
+
+def test_one_float32_column_does_not_coarsen_the_others(rng):
+    table = pd.DataFrame({"time": TWO_GROUPS + 1.7e9, "b": rng.normal(size=400).astype(np.float32)})
+    assert adjusted_rand_score(Mixture(2, random_state=0).fit_predict(table), HALVES) == 1
+
+
+def test_rounded_values_that_line_up_diagonally_gain_nothing(rng):
+    assert (
+        Mixture("auto", "gaussian", random_state=0).fit(groups(rng, 2000)[0].round()).n_components_
+        == 3
+    )
+
+
+def test_units_far_beyond_any_absolute_floor():
+    assert (
+        adjusted_rand_score(Mixture(2, random_state=0).fit_predict(TWO_GROUPS * 1e-100), HALVES)
+        == 1
+    )
+
+
+def test_a_column_that_the_sample_would_lack(rng):
+    x = groups(rng, 20_000, 3)[0] + [0, 0, 100]
+    x[rng.random(20_000) > 0.002, 2] = np.nan
+    assert_allclose(Mixture(3, random_state=0).fit(x).means_[:, 2], [100, 106, 112], atol=1.5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_group_too_small_for_the_sample_is_found(seed, rng):
+    x, labels = groups(rng, 100_000, shares=(0.6, 0.399, 0.001), apart=12)
+    assert adjusted_rand_score(Mixture(3, random_state=seed).fit_predict(x), labels) == 1
+
+
+def test_what_distorts_a_fit_is_reported(rng):
+    x = groups(rng, 1000, 3)[0]
+    with pytest.warns(BoundaryWarning, match="BIC takes these 1,000 rows as 1,"):
+        Mixture([2, 3], random_state=0).fit(x, sample_weight=np.full(1000, 1e-3))
+    with pytest.warns(BoundaryWarning, match="one repeated value of column 2"):
+        Mixture(4, random_state=0).fit(
+            np.where((np.arange(1000) < 200)[:, None] & [False, False, True], 30, x)
+        )
+    with pytest.warns(BoundaryWarning, match="outlier"):
+        Mixture("auto", random_state=0).fit(np.vstack([x[:600, :2], [999, 999]]))
+
+
 def test_samples_follow_the_model(rng):
     model = Mixture(3, random_state=0).fit(blobs(rng, 500, spread=5)[0])
     rows, labels = model.sample(30_000)

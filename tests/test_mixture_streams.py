@@ -34,7 +34,7 @@ def squared_error(model, spacing=1.0):
     return sum((error**2).sum() for error in errors)
 
 
-@pytest.mark.parametrize(("rows", "spacing", "limit"), [(1_000_000, 1.0, 1.2), (100_000, 0.6, 1.5)])
+@pytest.mark.parametrize(("rows", "spacing", "limit"), [(1_000_000, 1.0, 1.2), (300_000, 0.7, 1.2)])
 def test_one_pass_is_nearly_as_accurate_as_the_batch_fit(rows, spacing, limit):
     errors = []
     for seed in range(20):
@@ -130,3 +130,13 @@ def test_a_bad_batch_changes_nothing(rows, family, X, message, rng):
     with pytest.raises(ValueError, match=message):
         model.partial_fit(X)
     assert pickle.dumps(model) == before
+
+
+def test_a_column_that_starts_late_is_waited_for(rng):
+    x = draw(rng, 20_000, 2)
+    x = np.column_stack([x, 100 + x[:, 0] / 2 + rng.normal(size=20_000)])
+    x[:2500, 2] = np.nan
+    model = streamed(Mixture(3, "gaussian", random_state=0), x, 500)
+    assert_allclose(model.means_[np.argsort(-model.weights_), 2], [100, 106, 100], atol=0.15)
+    with pytest.raises(ValueError, match="Column 2 has no values"):
+        Mixture(3, "gaussian").partial_fit(np.tile(x[:2500], (8, 1)))

@@ -31,7 +31,7 @@ class Batch:
     levels: Mapping[int, Levels] = field(default_factory=dict)
     start: int = 0
     origin: str | None = None
-    coarse: bool = False  # Whether some column was float32 before it became float64.
+    coarse: frozenset[Key] = frozenset()  # The columns that were float32 before float64.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -58,10 +58,10 @@ class Batch:
         return float(len(self) if self.weights is None else self.weights.sum())
 
     @property
-    def rounding(self) -> float:
-        """The relative rounding of the values as they were given."""
-        narrow = self.values.dtype.kind == "f" and self.values.itemsize < 8
-        return float(np.finfo(np.float32 if self.coarse or narrow else np.float64).eps)
+    def narrow(self) -> frozenset[Key]:
+        """The columns that were given with less precision than float64."""
+        short = self.values.dtype.kind == "f" and self.values.itemsize < 8
+        return frozenset(self.keys) if short else self.coarse
 
     def columns(self, positions: Sequence[int]) -> "Batch":
         """Return some of the columns."""
@@ -126,8 +126,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     weighted = any(batch.weights is not None for batch in batches)
     weights = np.concatenate([batch.repeats for batch in batches]) if weighted else None
     origin = first.origin if batches[-1].origin == first.origin else "the files together"
-    coarse = max(batch.rounding for batch in batches) > np.finfo(np.float64).eps
-    return Batch(values, first.keys, weights, levels, 0, origin, bool(coarse))
+    coarse = frozenset().union(*(batch.narrow for batch in batches))
+    return Batch(values, first.keys, weights, levels, 0, origin, coarse)
 
 
 def is_number(text: Any) -> bool:

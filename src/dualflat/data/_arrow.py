@@ -40,7 +40,7 @@ def to_batch(
         values[:, j], found = _encode(column, keys[j])
         if found is not None:
             levels[j] = found
-    coarse = any(pa.types.is_float32(column.type) for column in columns)
+    coarse = frozenset(k for k, c in zip(keys, columns, strict=True) if pa.types.is_float32(c.type))
     return Batch(values, keys, None, levels, start, origin, coarse)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from dualflat import families
+import dualflat.families as families
 from dualflat._batch import Batch, Key
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source

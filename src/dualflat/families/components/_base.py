@@ -18,12 +18,11 @@ from dualflat.geometry import Geometry, Product
 class Glimpse:
     """A weighted sample of a part's columns, which sets scales and centres.
 
-    `rounding` is the relative rounding of the input's dtype. `summary` is of all the rows, for a
-    family that asks for one. `added_variance` is scikit-learn's `reg_covar`.
+    `summary` is of all the rows, for a family that asks for one.
+    `added_variance` is scikit-learn's `reg_covar`.
     """
 
     sample: Batch
-    rounding: float
     summary: Any = None
     added_variance: float = 0.0
 
@@ -123,6 +122,10 @@ class Components(ABC):
     def divergence(self, point: Floats, mean: Floats, change: Floats) -> Floats:
         """Return the divergence whose mean is the state's spread."""
         return change[..., :0]
+
+    def pinned(self, state: Moments) -> Any:
+        """Flag, by component and column, a spread that only a floor keeps from being zero."""
+        return np.zeros((len(state.weight), self.columns), dtype=bool)
 
     def deviations(self, state: Moments) -> Floats | None:
         """Return each column's standard deviation in each component, if the state holds it."""

@@ -136,15 +136,16 @@ class CorrelatedComponents(GaussianComponents):
         floor = self._floor(mean)
         floor = floor if self.family._has_own_covariance else floor.max(axis=0)
         variance = np.diagonal(covariance, axis1=1, axis2=2)
-        deviation = np.sqrt(np.maximum(variance, floor))
-        scale = outer(deviation, deviation)
-        correlation = np.where(identity, 1.0, np.clip(covariance / scale, -1, 1))
+        floor = np.maximum(floor, _LEAST_EIGENVALUE * variance)
+        # No direction may be narrower than the floor, as rounded values also line up diagonally.
+        scale = outer(np.sqrt(floor), np.sqrt(floor))
+        relative = np.where(identity, np.maximum(covariance / scale, 1 + 1e-9), covariance / scale)
         try:
-            np.linalg.cholesky(correlation - _LEAST_EIGENVALUE * identity)
+            np.linalg.cholesky(relative - identity)
         except np.linalg.LinAlgError:
-            sizes, axes = np.linalg.eigh(correlation)
-            correlation += (axes * np.maximum(_LEAST_EIGENVALUE - sizes, 0)[:, None]) @ axes.mT
-        return state_of(moments.weight, mean, correlation * scale)
+            sizes, axes = np.linalg.eigh(relative)
+            relative += (axes * np.maximum(1 - sizes, 0)[:, None]) @ axes.mT
+        return state_of(moments.weight, mean, relative * scale)
 
     def _whiten(self, state: Moments, change: Floats) -> Floats:
         gaussian = self._whitening(state)

@@ -27,6 +27,7 @@ class ExponentialComponents(Components):
     def __init__(self, family: Any, glimpse: Glimpse) -> None:
         super().__init__(family, glimpse)
         self._geometry = family.geometry
+        self._solved: tuple[Floats, Floats] | None = None
         self._units = 1 if family.joint else self.columns
         values = self.prepare(glimpse.sample, checked=True)
         self.shift = np.zeros(values.shape[1])
@@ -47,7 +48,13 @@ class ExponentialComponents(Components):
         return self.gather(values.sum(axis=0)[None], np.ones(1)).mean
 
     def _natural(self, mean: Floats) -> Floats:
-        return np.asarray(self._geometry._to_primal(np, mean))
+        known = self._solved  # Inverting can take Newton's method, and one state is asked often.
+        if known is None or known[0] is not mean:
+            known = self._solved = (mean, np.asarray(self._geometry._to_primal(np, mean)))
+        return known[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_solved": None}
 
     def _pulled(self, mean: Floats, towards: Floats) -> Floats:
         """Move each mean that has no finite θ towards one that has, as little as will do."""
@@ -106,7 +113,7 @@ class ExponentialComponents(Components):
         )
 
     def length(self, state: Moments, mean: Floats, spread: Floats) -> float:
-        pull = self._geometry._dual_metric(np, state.centre, mean)
+        pull = self._geometry._inverse_metric(np, self._natural(state.centre), mean)
         return float(np.nansum(state.weight * (mean * pull).sum(axis=-1)))
 
     def covariance(self, state: Moments) -> Floats:

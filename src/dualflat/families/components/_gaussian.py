@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from dualflat._batch import Batch
 from dualflat._types import Floats
-from dualflat.families._base import TINY, Params
+from dualflat.families._base import EPS, TINY, Params
 from dualflat.families._conditional import LOG_2PI
 from dualflat.families._summary import Moments, ratio
 from dualflat.families.components._base import Components, Direct, Glimpse, Linear, state_of
@@ -27,18 +27,21 @@ class GaussianComponents(Components):
         shares, first = ratio(seen, seen.sum(axis=0)), np.nan_to_num(np.fmax.reduce(x, axis=0))
         self.shift = first + (shares * np.nan_to_num(x - first)).sum(axis=0)
         self._variance = (shares * np.nan_to_num(x - self.shift) ** 2).sum(axis=0)
-        # Values recorded on a grid of spacing h carry a rounding error of variance h²/12. Without
-        # that floor, a component could gain without limit by sitting on one repeated value.
+        # Values recorded on a grid of spacing h may be off by h/2. Any narrower, and a component
+        # would gain likelihood just by sitting on the grid. A few values are no sign of a grid.
         steps = np.diff(np.sort(x, axis=0), axis=0)
+        values = 1 + (steps > 0).sum(axis=0)
         spacing = np.min(steps, axis=0, where=steps > 0, initial=np.inf)
-        self._grid = np.minimum(spacing**2 / 12, self._variance / 100)
-        self._rounding, self._added = glimpse.rounding, glimpse.added_variance
+        self._grid = np.minimum(spacing**2, self._variance / np.where(values >= 5, 1, 25)) / 4
+        self._grid = np.maximum(self._grid, np.where(self._variance > 0, 1e10 * TINY, TINY**0.5))
+        self._continuous = values > 10
+        narrow = [key in glimpse.sample.narrow for key in glimpse.sample.keys]
+        self._rounding = np.where(narrow, float(np.finfo(np.float32).eps), EPS)
+        self._added = glimpse.added_variance
 
     def _floor(self, mean: Floats) -> Floats:
         """Return the least variance of each column: that of the input's own rounding."""
-        return np.asarray(
-            np.maximum((self._rounding * mean) ** 2 / 48, np.maximum(self._grid, TINY**0.5))
-        )
+        return np.asarray(np.maximum((self._rounding * mean) ** 2 / 48, self._grid))
 
     def prepare(self, batch: Batch, *, checked: bool) -> Floats:
         return np.asarray(
@@ -47,6 +50,12 @@ class GaussianComponents(Components):
 
     def embed(self, values: Floats) -> Floats:
         return values - self.shift
+
+    def pinned(self, state: Moments) -> Any:
+        floor = self._floor(state.centre.reshape(-1, self.columns))
+        # On a coarse grid, sitting on one value gains little and is often right.
+        fine = self._continuous & (floor < 1e-4 * self._variance)
+        return (np.square(self.deviations(state)) < 1.01 * floor) & fine  # type: ignore[arg-type]
 
     def divergence(self, point: Floats, mean: Floats, change: Floats) -> Floats:
         return np.asarray(self.family._spread(point, mean, change))

@@ -16,6 +16,7 @@ from dualflat.models._parts import Part
 
 _BATCH_CELLS = 2**22
 _SAMPLE_CELLS = 2**19
+_FEW_ROWS = 200
 _KEPT_BYTES = 2**25  # Prepared rows are kept between passes up to this size.
 
 
@@ -51,7 +52,7 @@ class Survey:
     rows: int
     weight: float
     whole: bool  # Whether no cell is missing.
-    rounding: float
+    sparse: Batch | None  # Rows that have the columns which most rows lack.
     summaries: tuple[Any, ...]  # For the parts that must see every row, to learn their labels.
 
 
@@ -68,16 +69,24 @@ def survey(
     summaries: list[Any] = [None] * len(parts)
     pool: list[Batch] = []
     ranks, cutoff = np.zeros(0), np.inf
-    rows, weight, whole, rounding = 0, 0.0, True, 0.0
-    seen = np.zeros(len(reader.source.keys), dtype=bool)
+    rows, weight, whole = 0, 0.0, True
+    rare: list[Batch] = []
+    seen = np.zeros(len(reader.source.keys), dtype=np.intp)  # Rows with a value, up to a few.
     for batch in reader.batches():
         for j, part in enumerate(parts):
             summaries[j] = check(part, batch, summaries[j])
         repeats = batch.repeats
         holed = bool(np.isnan(batch.values.sum(dtype=np.float64)))
-        seen |= ~np.isnan(batch.values[repeats > 0]).all(axis=0) if holed else repeats.any()
+        if (seen < _FEW_ROWS).any():
+            present = ~np.isnan(batch.values) & (repeats > 0)[:, None] if holed else None
+            counts: Any = np.count_nonzero(repeats) if present is None else present.sum(axis=0)
+            for column in (
+                np.flatnonzero((seen < _FEW_ROWS) & (counts < len(batch) / 4)) if holed else ()
+            ):
+                rare.append(batch.take(np.flatnonzero(present[:, column])[:_FEW_ROWS]))  # type: ignore[index]
+            seen += counts
         rows, weight = rows + int(np.count_nonzero(repeats)), weight + batch.total
-        whole, rounding = whole and not holed, max(rounding, batch.rounding)
+        whole = whole and not holed
         # Priority sampling: keep the rows with the least uniform / weight.
         new = rng.random(len(batch)) / repeats
         if len(ranks) + len(new) > size:
@@ -95,7 +104,8 @@ def survey(
     sample = pool[0].take(np.argsort(ranks))
     if sample.weights is not None:
         sample = replace(sample, weights=np.maximum(sample.weights, 1 / cutoff))
-    return Survey(sample, cutoff == np.inf, int(rows), weight, whole, rounding, tuple(summaries))
+    sparse = concatenate(rare) if rare else None
+    return Survey(sample, cutoff == np.inf, int(rows), weight, whole, sparse, tuple(summaries))
 
 
 def check(part: Part, batch: Batch, summary: Any = None) -> Any:

@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from dualflat._batch import Batch
+from dualflat._batch import Batch, concatenate
 from dualflat._types import Flags
 from dualflat.families.components._base import Glimpse
 from dualflat.families.components._choice import components_for
 from dualflat.families.components._gaussian import given
+from dualflat.models._mixture._cautions import cautions
 from dualflat.models._mixture._collapse import faults
 from dualflat.models._mixture._data import Passes, Reader, Survey, distinct, survey
 from dualflat.models._mixture._em import Run, Tolerance, converge
 from dualflat.models._mixture._engine import Engine
 from dualflat.models._mixture._options import Options
 from dualflat.models._mixture._search import Search
-from dualflat.models._mixture._state import State
+from dualflat.models._mixture._state import State, stack
 from dualflat.models._parts import Part
 
 COMPILED_FROM = 100_000  # Rows × components. Less takes the NumPy form, and compiles nothing.
+_STRAY_BELOW = 12.0  # In log density, below all but the worst rows. Tails never reach so far.
 _MOST_AUTO = 20
 _AUTO_PATIENCE = 3  # Sizes in a row that fail to improve BIC before "auto" stops.
 
@@ -35,6 +37,7 @@ class Fit:
     faults: Flags
     sample: Batch
     scores: dict[int, float]  # BIC, by the number of components.
+    cautions: tuple[str, ...]
 
 
 def sample_size(k: int, columns: int) -> int:
@@ -79,7 +82,14 @@ def fit(
         order = np.argsort(-run.state.weights.round(12), kind="stable")
         run, broken = run._replace(state=run.state.take(order)), broken[order]
     history = [(value + fitter.log_base) / seen.weight for value in run.history]
-    return Fit(fitter.engine, run._replace(history=history), broken, fitter.sample, scores)
+    return Fit(
+        fitter.engine,
+        run._replace(history=history),
+        broken,
+        fitter.sample,
+        scores,
+        tuple(cautions(fitter.engine, run.state, broken, scores, seen)),
+    )
 
 
 class _Fitter:
@@ -95,17 +105,15 @@ class _Fitter:
         self._seen, self._options = seen, options
         everything = distinct(seen.sample) if seen.complete else None
         self._small = everything is not None and len(everything) <= 2 * size
-        self.sample = (
-            everything
-            if everything is not None and self._small
-            else distinct(seen.sample.rows(0, size))
-        )
+        if everything is not None and self._small:
+            self.sample = everything
+        else:
+            drawn = [seen.sample.rows(0, size), *([seen.sparse] if seen.sparse else [])]
+            self.sample = distinct(concatenate(drawn))
         components = (
             components_for(
                 part.family,
-                Glimpse(
-                    self.sample.columns(part.positions), seen.rounding, summary, options.reg_covar
-                ),
+                Glimpse(self.sample.columns(part.positions), summary, options.reg_covar),
             )
             for part, summary in zip(parts, seen.summaries, strict=True)
         )
@@ -135,6 +143,8 @@ class _Fitter:
         states = [
             one.run.state for one in candidates if lead - one.run.log_likelihood < margin * unit
         ]
+        if not self._small and k > 1:
+            states += self._for_strays(states[0])
         if not self._seen.complete:
             states = [self._warmed(states)]
         runs = [self.finish(state, tolerance) for state in states]
@@ -144,6 +154,24 @@ class _Fitter:
             else min(runs, key=lambda r: (self.faults(r.state).sum(), -r.log_likelihood))
         )
 
+    def _for_strays(self, state: State) -> list[State]:
+        """Search again if many rows beyond the sample fit very badly: they may be a small group."""
+        batch, engine = self._seen.sample, self.engine
+        blocks = (batch.rows(start, start + 2**14) for start in range(0, len(batch), 2**14))
+        scores = np.concatenate(
+            [engine.posterior(state, engine.prepare(b))[1][0] + engine.log_base(b) for b in blocks]
+        )
+        strays = np.flatnonzero(scores < np.quantile(scores, 0.02) - _STRAY_BELOW)
+        if len(strays) < 2 * max(2, *(part.least_rows for part in engine.components)):
+            return []
+        # They count as much as sampled rows here, so that they draw a component to themselves.
+        enriched = distinct(
+            concatenate([self.sample, batch.take(strays[: len(self.sample) // 10])])
+        )
+        return [
+            Search(engine, enriched, self._rng).best(state.k, self._options.n_init)[0].run.state
+        ]
+
     def _warmed(self, states: list[State]) -> State:
         """Take EM steps on a large random batch, until what is left is within its own noise."""
         batch = self._seen.sample
@@ -151,7 +179,11 @@ class _Fitter:
         tolerance = Tolerance(*[1 / len(batch)] * 2)
         if len(states) > 1:
             runs = [converge(self.engine, rows, state, tolerance, 5) for state in states]
-            states = [max(runs, key=lambda run: run.log_likelihood).state]
+            stacked = stack([run.state for run in runs])
+            broken = (
+                faults(self.engine, stacked, [batch], len(batch)).reshape(len(runs), -1).sum(axis=1)
+            )
+            states = [runs[np.lexsort(([-run.log_likelihood for run in runs], broken))[0]].state]
         return converge(self.engine, rows, states[0], tolerance, 30).state
 
     def finish(self, state: State, tolerance: Tolerance) -> Run:

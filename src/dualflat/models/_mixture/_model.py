@@ -20,9 +20,10 @@ from dualflat.models._base import as_generator
 from dualflat.models._intervals import critical_value, wald_interval
 from dualflat.models._mixture import _reading
 from dualflat.models._mixture._attributes import FittedMixture
+from dualflat.models._mixture._cautions import slow_note
 from dualflat.models._mixture._data import Passes, Reader, check
 from dualflat.models._mixture._errors import standard_errors
-from dualflat.models._mixture._fit import Fit, fit
+from dualflat.models._mixture._fit import fit
 from dualflat.models._mixture._online import Flowing, Holding
 from dualflat.models._mixture._options import Options
 from dualflat.models._opening import left_out_notes, open_parts, open_unresolved
@@ -100,10 +101,10 @@ class Mixture(FittedMixture):
         source, layout, parts, left_out = open_parts(X, self.family, self.columns, sample_weight)
         with serial_blas(), np.errstate(all="ignore"):
             found = fit(Reader(source, self.half_life), parts, options, rng)
-        if found.faults.any():
-            warnings.warn(_fault_note(found), BoundaryWarning, stacklevel=2)
+        for caution in found.cautions:
+            warnings.warn(caution, BoundaryWarning, stacklevel=2)
         if not found.run.converged:
-            warnings.warn(_slow_note(found), ConvergenceWarning, stacklevel=2)
+            warnings.warn(slow_note(found.run), ConvergenceWarning, stacklevel=2)
         rows = (
             found.run.state.mass.sum()
             if self.half_life is None
@@ -126,6 +127,11 @@ class Mixture(FittedMixture):
         with serial_blas(), np.errstate(all="ignore"):
             state = state.absorb(source)
         require_weight(state.seen)
+        if isinstance(state, Flowing) and not isinstance(self._state, Flowing):
+            for caution in state.base.cautions:
+                warnings.warn(
+                    f"In the stream's first rows: {caution}", BoundaryWarning, stacklevel=2
+                )
         return self._commit(state)
 
     def predict(self, X: Any) -> Any:
@@ -210,10 +216,10 @@ class Mixture(FittedMixture):
                 f"Mean log-likelihood {found.run.history[-1]:.8g}, "
                 f"with about {found.run.remaining:.0e} still to gain."
             )
-            notes += [] if found.run.converged else [_slow_note(found)]
+            notes += [] if found.run.converged else [slow_note(found.run)]
         else:
             notes.append("This is one pass over a stream. fit gives the exact answer.")
-        notes += [_fault_note(found)] if found.faults.any() else []
+        notes += found.cautions
         if X is None:
             return _reading.profile_table(found, self.components_, title, notes)
         return _reading.error_table(
@@ -267,18 +273,3 @@ class Mixture(FittedMixture):
             return standard_errors(
                 engine, state, Passes(Reader(source, self.half_life).batches, engine)
             )
-
-
-def _fault_note(found: Fit) -> str:
-    return (
-        f"Components {np.flatnonzero(found.faults).tolist()} are empty, or hold too few distinct "
-        "rows to estimate their spread, and no start avoided that. Use fewer components, remove "
-        "outliers, or choose a simpler family, such as Gaussian('diag') or Gaussian('tied')."
-    )
-
-
-def _slow_note(found: Fit) -> str:
-    return (
-        f"EM did not converge in {found.run.passes} passes: about {found.run.remaining:.1e} of the "
-        "mean log-likelihood may be left to gain. Raise max_iter or tol, or use fewer components."
-    )

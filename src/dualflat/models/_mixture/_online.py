@@ -23,6 +23,7 @@ from dualflat.models._opening import is_auto, open_source
 from dualflat.models._parts import Part
 
 _DECAY = 0.6  # 1/t is too fast for EM, whose steps also have to forget their start.
+_BOLDNESS = 4.0  # Where components overlap, a step gains only a fraction of what it aims for.
 _LEAST_STEP = 256  # Rows.
 _COMPILE_AFTER = 50_000  # Rows.
 
@@ -107,7 +108,7 @@ class Flowing:
         new, average = sums.mass.sum(), average.scaled(factor)
         total = average.mass.sum() + new
         # A step never forgets so fast that fewer rows count than it took to start.
-        memory = new * (total / new) ** _DECAY
+        memory = new * (total / new) ** _DECAY / _BOLDNESS
         memory = min(max(memory, len(self.base.sample) * batch.total / len(batch) + new), total)
         moving = engine.merge(moving.scaled((memory - new) / moving.mass.sum()), sums)
         base = replace(self.base, engine=engine, run=self.base.run._replace(state=start))
@@ -157,7 +158,11 @@ class Holding:
             check(part, batch)
         batch = batch.take(np.flatnonzero(batch.repeats))
         held = concatenate([self.held, batch] if self.held else [batch])
-        if len(held) >= sample_size(self.options.largest, len(held.keys)):
+        enough = sample_size(self.options.largest, len(held.keys))
+        # A column that has hardly been seen yet is waited for, though not for ever.
+        if len(held) >= enough and (
+            len(held) >= 10 * enough or (~np.isnan(held.values)).sum(axis=0).min() >= enough / 10
+        ):
             return self._start(held, young=False)
         if len(held) >= 1.5 * self.searched:
             return replace(self, held=held, searched=len(held), found=[])
@@ -169,7 +174,7 @@ class Holding:
         if is_auto(self.family):
             source, _, parts, left_out = open_source(source, lenient=young)
         reader = Reader(source, self.options.half_life)
-        base = fit(reader, parts, self.options, copy.deepcopy(self.rng), young=True)
+        base = fit(reader, parts, self.options, copy.deepcopy(self.rng), young=young)
         layout = replace(self.layout, keys=source.keys)
         return Flowing(layout, base, self.options.half_life, held.total, left_out)
 
