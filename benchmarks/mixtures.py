@@ -19,6 +19,9 @@ from sklearn.mixture import GaussianMixture
 
 import dualflat as dfl
 
+# With a pool of only two threads, JAX deadlocks on gmmx's widest problem.
+os.environ.update(PJRT_NPROC="4", NPROC="4", JAX_CPU_ENABLE_ASYNC_DISPATCH="0")
+
 SHAPES = [
     (512_000, 2, 8, "full", 10),
     (512_000, 8, 16, "full", 10),
@@ -86,8 +89,7 @@ def gmmx(x, means, form, iterations):
     )
     model = GaussianMixtureModelJax.from_squeezed(*given, covariance_type=form)
     x = jax.numpy.asarray(x, dtype=np.float32)
-    # Its own loop hangs at 256 columns on two cores, so there it is called once for each iteration.
-    calls = iterations if x.shape[1] > 100 else 1
+    calls = iterations if x.shape[1] > 100 else 1  # Its own loop can hang there too.
     for _ in range(calls):
         model = jax.block_until_ready(
             EMFitter(max_iter=iterations // calls, tol=0.0).fit(x, model).gmm
