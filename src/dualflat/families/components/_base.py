@@ -13,6 +13,8 @@ from dualflat.families._base import Params
 from dualflat.families._summary import Moments, RowWeights, spread_over
 from dualflat.geometry import Geometry, Product
 
+FIXED_BELOW = 0.01  # What is expected less often than this is on the boundary, and has no error.
+
 
 @dataclass(frozen=True)
 class Glimpse:

@@ -9,11 +9,10 @@ from dualflat._batch import Batch
 from dualflat._types import Floats
 from dualflat.families._base import Params, as_params
 from dualflat.families._summary import Moments, ratio
-from dualflat.families.components._base import Components, Glimpse, Linear, state_of
+from dualflat.families.components._base import FIXED_BELOW, Components, Glimpse, Linear, state_of
 
 _PULLS = (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_SHARE = 1e-14
-_FIXED_BELOW = 0.01  # A count expected less often than this is on the boundary, and has no error.
 
 
 class ExponentialComponents(Components):
@@ -121,7 +120,7 @@ class ExponentialComponents(Components):
         matrices = self._geometry._metric(np, natural, np.eye(natural.shape[-1]))
         if self.family.support.whole:
             expected = state.weight[..., None] * np.diagonal(matrices, axis1=-2, axis2=-1)
-            free = expected > _FIXED_BELOW
+            free = expected > FIXED_BELOW
             matrices = matrices * (free[..., None] & free[..., None, :])
         matrices = ratio(matrices, state.weight[..., None, None])
         return np.asarray(block_diag(*matrices.reshape(-1, *matrices.shape[-2:])))

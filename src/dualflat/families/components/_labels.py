@@ -12,11 +12,10 @@ from dualflat._batch import Batch
 from dualflat._types import Floats
 from dualflat.families._base import Params
 from dualflat.families._summary import Moments, ratio
-from dualflat.families.components._base import Components, Glimpse, Linear, state_of
+from dualflat.families.components._base import FIXED_BELOW, Components, Glimpse, Linear, state_of
 from dualflat.geometry import Geometry
 
 _LEAST = 1e-100
-_FIXED_BELOW = 0.01  # A label expected less often than this is on the boundary, and has no error.
 
 
 class LabelComponents(Components):
@@ -91,7 +90,7 @@ class LabelComponents(Components):
     def covariance(self, state: Moments) -> Floats:
         blocks = []
         for weight, shares in zip(state.weight, state.centre, strict=True):
-            free = shares * (weight * shares > _FIXED_BELOW)
+            free = shares * (weight * shares > FIXED_BELOW)
             spread = np.diag(free) - ratio(np.outer(free, free), free.sum())
             blocks.append(ratio(spread * (np.count_nonzero(free) > 1), weight))
         return np.asarray(block_diag(*blocks))

@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 from dualflat._types import Floats
 from dualflat.families._base import Params
 from dualflat.families._summary import ratio
+from dualflat.families.components._base import FIXED_BELOW
 from dualflat.models._mixture._engine import Engine, Rows
 from dualflat.models._mixture._state import State, stack
 
@@ -61,7 +62,7 @@ def standard_errors(
 
 def _axes(engine: Engine, state: State) -> tuple[Floats, Floats]:
     """Return the rows of L, where C = LᵀL, and the rows that read off a move's share of each."""
-    weights = state.weights * (state.mass > 0.01)
+    weights = state.weights * (state.mass > FIXED_BELOW)
     blocks = [(np.diag(weights) - np.outer(weights, weights) / weights.sum()) / state.mass.sum()]
     blocks += [
         part.covariance(own) for part, own in zip(engine.components, state.parts, strict=True)

@@ -231,7 +231,7 @@ class Mixture(FittedMixture):
 
         It ignores the order of the components, and bounds the mixtures' own KL from above.
         """
-        return _reading.matched_divergence(self._fit, other._fit)[0]
+        return _reading.matched_divergence(self._fit, other._fit)
 
     def _commit(self, state: Flowing | Holding) -> Self:
         self._state, self._fitted_with = state, self._settings()

@@ -116,8 +116,8 @@ def _plus_minus(mean: float, deviation: float) -> str:
     return f"{mean:.{places}f} ± {deviation:.{places}f}"
 
 
-def matched_divergence(fit: Fit, other: Fit) -> tuple[float, Any]:
-    """Return the least KL divergence of the labelled mixtures over matchings, and that matching."""
+def matched_divergence(fit: Fit, other: Fit) -> float:
+    """Return the least KL divergence of the labelled mixtures over matchings of components."""
     mine, theirs = (
         [(p.family, part.keys) for p, part in zip(f.engine.components, f.engine.parts, strict=True)]
         for f in (fit, other)
@@ -139,4 +139,4 @@ def matched_divergence(fit: Fit, other: Fit) -> tuple[float, Any]:
             np, *np.broadcast_arrays(weights[:, None], others)
         )
     rows, matching = linear_sum_assignment(np.nan_to_num(cost, nan=1e300, posinf=1e300))
-    return float(cost[rows, matching].sum()), matching
+    return float(cost[rows, matching].sum())
