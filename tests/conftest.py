@@ -50,3 +50,15 @@ def xp(request):
     if request.param == "jax.numpy":
         pytest.importorskip("jax").config.update("jax_enable_x64", True)
     return library
+
+
+@pytest.fixture
+def small_buffers(monkeypatch):
+    """Make a few thousand rows take the paths that millions would, in a regression."""
+    from dualflat.data import _source
+    from dualflat.models._glm import _fit, _stream
+
+    monkeypatch.setattr(_stream, "OPENING_CELLS", 2**11)
+    monkeypatch.setattr(_stream, "MOST_CELLS", 2**14)
+    monkeypatch.setattr(_fit, "_CACHE_CELLS", 2**14)
+    monkeypatch.setattr(_source.Source.batches, "__defaults__", (2**14,))

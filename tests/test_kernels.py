@@ -65,3 +65,28 @@ def test_the_first_failure_is_the_one_raised():
 
     with pytest.raises(ValueError, match=r"^0$"):
         map_threads(fail, range(50), 4)
+
+
+@pytest.mark.parametrize("columns", [0, 1, 2, 3, 7, 14, 15, 30])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_regression_kernels_match_numpy(columns, intercept, rng):
+    from scipy import sparse
+
+    from dualflat.models._glm._block import CompiledBlock
+    from dualflat.models._glm._coordinates import Coordinates
+    from dualflat.models._glm._rows import Rows
+
+    x, rest = (
+        rng.normal(size=(77, columns)),
+        sparse.random_array((77, 5), density=0.3, format="csr", rng=rng),
+    )
+    rows = Rows(np.asfortranarray(x) if columns % 2 else x, rest, np.zeros(77))
+    coordinates = Coordinates.around(rows, intercept)
+    whole = np.c_[np.ones((77, int(intercept))), x - coordinates.centre, rest.toarray()]
+    point, (scores, weights) = rng.normal(size=whole.shape[1]), rng.normal(size=(2, 77))
+    block = CompiledBlock(rows, coordinates, point)
+    score, information = block.sums(scores, weights, False)
+    np.testing.assert_allclose(
+        np.r_[block.eta, score], np.r_[whole @ point, scores @ whole], atol=1e-12
+    )
+    np.testing.assert_allclose(information.matrix, whole.T * weights @ whole, atol=1e-12)

@@ -52,6 +52,7 @@ def test_every_folder_is_a_layer():
         ("dfl.minimize(lambda x: (x @ x, 2 * x), [1.0], jac=True)", "sklearn numba pyarrow"),
         ("dfl.mixing_weights([[1, 2], [2, 1]])", "sklearn numba"),
         ("dfl.Distribution('poisson').fit([1, 2]).summary()", "numba"),
+        ("dfl.GLM('poisson').fit([[0], [1]], [1, 2]).summary()", "numba formulaic"),
         ("dfl.Mixture('auto', random_state=0).fit('examples/penguins.csv').summary()", "numba"),
     ],
 )

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dualflat import families, geometry
-    from dualflat._errors import BoundaryWarning, DomainError
+    from dualflat._errors import BoundaryWarning, CollinearityWarning, DomainError
     from dualflat.models._distribution import Distribution
+    from dualflat.models._glm._model import GLM
+    from dualflat.models._glm._summary import SeparationWarning
     from dualflat.models._mixture._model import Mixture
     from dualflat.optimize._minimize import minimize
     from dualflat.optimize._online import OnlineLearner
@@ -16,11 +18,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "GLM",
     "BoundaryWarning",
+    "CollinearityWarning",
     "Distribution",
     "DomainError",
     "Mixture",
     "OnlineLearner",
+    "SeparationWarning",
     "Status",
     "families",
     "geometry",
@@ -31,6 +36,9 @@ __all__ = [
 # Each name loads its module on first use, so `minimize` brings in neither scikit-learn nor Numba.
 _HOMES = {
     "BoundaryWarning": "_errors",
+    "CollinearityWarning": "_errors",
+    "GLM": "models._glm._model",
+    "SeparationWarning": "models._glm._summary",
     "Distribution": "models._distribution",
     "DomainError": "_errors",
     "Mixture": "models._mixture._model",

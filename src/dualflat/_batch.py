@@ -20,9 +20,9 @@ BOOLEAN: Levels = (False, True)
 class Batch:
     """Rows by columns, with NaN for a missing cell.
 
-    `values` keeps an array's own numeric dtype. A column of text or booleans holds indices into
-    its `levels`, which belong to this batch alone. `start` is the first row's number in `origin`,
-    a file, or else in the whole input.
+    `values` keeps an array's own numeric dtype, and is a CSR matrix for the models that take
+    sparse input. A column of text or booleans holds indices into its `levels`, which belong to this
+    batch alone. `start` is the first row's number in `origin`, a file, or else in the whole input.
     """
 
     values: NDArray[Any]
@@ -34,7 +34,7 @@ class Batch:
     coarse: frozenset[Key] = frozenset()  # The columns that were float32 before float64.
 
     def __len__(self) -> int:
-        return len(self.values)
+        return int(self.values.shape[0])
 
     def rows(self, start: int, stop: int) -> "Batch":
         """Return a run of rows."""
@@ -60,16 +60,19 @@ class Batch:
     @property
     def narrow(self) -> frozenset[Key]:
         """The columns that were given with less precision than float64."""
-        short = self.values.dtype.kind == "f" and self.values.itemsize < 8
+        short = self.values.dtype.kind == "f" and self.values.dtype.itemsize < 8
         return frozenset(self.keys) if short else self.coarse
 
     def columns(self, positions: Sequence[int]) -> "Batch":
         """Return some of the columns."""
         if tuple(positions) == tuple(range(len(self.keys))):
             return self
+        is_run = isinstance(positions, range) and positions.step == 1  # A view will do.
         return replace(
             self,
-            values=self.values[:, list(positions)],
+            values=self.values[:, positions[0] : positions[-1] + 1]
+            if is_run and positions
+            else self.values[:, list(positions)],
             keys=tuple(self.keys[j] for j in positions),
             levels={i: self.levels[j] for i, j in enumerate(positions) if j in self.levels},
         )

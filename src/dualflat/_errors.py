@@ -11,3 +11,7 @@ class DataTypeError(ValueError, TypeError):
 
 class BoundaryWarning(UserWarning):
     """A fit lies on the edge of its parameter range, where standard errors do not hold."""
+
+
+class CollinearityWarning(UserWarning):
+    """Some columns of a regression repeat others, so their coefficients are not determined."""

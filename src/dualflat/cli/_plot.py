@@ -91,3 +91,19 @@ def _ellipses(axes: Any, model: Any, chosen: list[int]) -> None:
             axes.add_patch(
                 Ellipse(tuple(mean[own]), width, height, angle=angle, fill=False, color=f"C{c}")
             )
+
+
+def draw_coefficients(model: Any, path: Path) -> None:
+    """Draw each coefficient with its 95% interval. Those without one are named, and left blank."""
+    intervals = model.confint()
+    names = model.coef_names_ or list(intervals)
+    ends = np.array([intervals[name] for name in names])
+    ends[~np.isfinite(ends).all(axis=1)] = np.nan
+    figure = Figure(figsize=(7, min(1.2 + 0.3 * len(names), 150)), layout="constrained")
+    axes, places = figure.add_subplot(), np.arange(len(names))
+    axes.axvline(0, color="0.6", linewidth=1)
+    axes.hlines(places, *ends.T)
+    axes.plot(ends.mean(axis=1), places, "o")
+    axes.set_yticks(places, [name.replace("$", r"\$") for name in names])
+    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="coefficient, with its 95% interval")
+    figure.savefig(path, dpi=110)

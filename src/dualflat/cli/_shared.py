@@ -62,7 +62,7 @@ def outcome() -> Iterator[None]:
             raise typer.Exit(2) from None
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {message}", file=sys.stderr)
-    if any(warning.category.__name__ == "ConvergenceWarning" for warning in caught):
+    if any(kind.__name__ == "ConvergenceWarning" for w in caught for kind in w.category.__mro__):
         raise typer.Exit(1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dualflat._batch import Key
 from dualflat.data._source import Source, locate
-from dualflat.data._tables import open_table
+from dualflat.data._tables import Table, open_table
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Layout:
 
     @property
     def is_named(self) -> bool:
-        return isinstance(self.keys[0], str)
+        return isinstance(self.offered[0], str)
 
     @property
     def width(self) -> int:
@@ -25,11 +25,14 @@ class Layout:
         return len(self.keys if self.is_named else self.offered)
 
     def source(self, X: Any, sample_weight: Any, *, model: str, closed: bool = False) -> Source:
+        """Open some input, and find the model's columns in it."""
+        return self.match(open_table(X, row_width=self.width), sample_weight, model, closed)
+
+    def match(self, table: Table, sample_weight: Any, model: str, closed: bool = False) -> Source:
         """Match a table by name, or an array by position.
 
         If `closed`, a column that the first input lacked is an error, as its data would be lost.
         """
-        table = open_table(X, row_width=self.width)
         if self.is_named and isinstance(table.keys[0], str):
             positions = locate(table.keys, self.keys)
             weight = sample_weight if isinstance(sample_weight, str) else None

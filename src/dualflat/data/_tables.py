@@ -25,10 +25,11 @@ class Table(Protocol):
         """Yield these columns, about so many cells at a time."""
 
 
-def open_table(X: Any, *, row_width: int | None = None) -> Table:
+def open_table(X: Any, *, row_width: int | None = None, sparse: bool = False) -> Table:
     """Open an array, a data frame, a mapping of columns, or CSV files.
 
     A vector is a column. It is a row instead if its length is `row_width`, or if that is 0.
+    A SciPy sparse matrix is taken only if `sparse`.
     """
     if isinstance(X, np.ndarray):
         return _from_array(X, row_width)
@@ -38,7 +39,9 @@ def open_table(X: Any, *, row_width: int | None = None) -> Table:
 
         return CsvFiles([os.fspath(path) for path in paths])
     if hasattr(X, "tocsr"):
-        raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
+        if not sparse:
+            raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
+        return _Sparse(X, row_width)
     if isinstance(X, Mapping):
         return _Columns(tuple(X), [v if np.ndim(v) else [v] for v in X.values()])
     if isinstance(X, list | tuple | float | int | np.generic):
@@ -143,6 +146,24 @@ class _Array:
             yield Batch(self._array[span], self.keys, None, levels, span.start).columns(positions)
 
 
+class _Sparse:
+    def __init__(self, matrix: Any, row_width: int | None) -> None:
+        from scipy.sparse import csr_array
+
+        if matrix.ndim == 1:
+            matrix = matrix.reshape((1, -1) if matrix.shape[0] == row_width else (-1, 1))
+        _from_array(np.empty((0, *matrix.shape[1:]), matrix.dtype), None)  # The same checks.
+        self._matrix = csr_array(matrix)
+        self.keys: tuple[Key, ...] = tuple(range(matrix.shape[1]))
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        rows = self._matrix.shape[0]
+        for span in _spans(rows, self._matrix.nnz // max(rows, 1) + 1, cells):
+            values = self._matrix[span].astype(np.float64, copy=False)
+            values.sum_duplicates()
+            yield Batch(values, self.keys, start=span.start).columns(positions)
+
+
 class _Columns:
     def __init__(self, names: Sequence[Any], columns: Sequence[Any]) -> None:
         if len({len(column) for column in columns}) != 1:
@@ -161,6 +182,14 @@ class _Columns:
 class _Frame:
     def __init__(self, frame: Any) -> None:
         self._frame, self.keys = frame, check_names(frame.columns, "X")
+
+    @property
+    def categories(self) -> frozenset[Key]:
+        """The columns that are declared as categories, even if their levels are numbers."""
+        import narwhals as nw
+
+        kinds = zip(self.keys, self._frame.schema.values(), strict=True)
+        return frozenset(key for key, kind in kinds if kind in (nw.Categorical, nw.Enum))
 
     def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
         import narwhals as nw

@@ -1,11 +1,22 @@
 """Forgetting: how much each row counts, once later rows have come."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 
-from dualflat._batch import Batch
+from dualflat._types import Floats
 from dualflat.families._summary import RowWeights
+
+
+class Weighted(Protocol):
+    """Rows with repeats, which are all 1 if `weights` is None."""
+
+    @property
+    def weights(self) -> Floats | None: ...
+
+    @property
+    def repeats(self) -> Floats: ...
 
 
 def check_half_life(half_life: float | None) -> None:
@@ -16,7 +27,7 @@ def check_half_life(half_life: float | None) -> None:
         )
 
 
-def fading(batch: Batch, half_life: float | None) -> tuple[RowWeights | None, float]:
+def fading(batch: Weighted, half_life: float | None) -> tuple[RowWeights | None, float]:
     """Return the weights of a batch's rows at its end, and the factor left of what came before.
 
     A row of weight w is w rows in a row: it ages the others by w, and its first repeats have faded

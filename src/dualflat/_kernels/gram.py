@@ -1,0 +1,138 @@
+"""A regression's two loops: centring a block with its linear predictor, and XᵀWX with Xᵀr."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dualflat._kernels._compile import kernel
+from dualflat._types import Floats
+
+LANES = 4
+_ROWS = 32  # Of X and of WX, which then share the nearest cache.
+
+
+@kernel(fast=True)
+def centre_rows(
+    x: Any, centre: Floats, lead: int, point: Floats, block: Floats, predictor: Floats
+) -> None:
+    """Fill the block with `lead` ones, x − centre and zeros, and multiply it by the point."""
+    columns, slopes = x.shape[1], point[lead:]
+    for i in range(len(x)):
+        row, total = block[i], point[0] if lead else 0.0
+        row[0] = 1.0
+        own = row[lead:]
+        for j in range(columns):
+            value = x[i, j] - centre[j]
+            own[j] = value
+            total += value * slopes[j]
+        for j in range(columns, len(own)):
+            own[j] = 0.0
+        predictor[i] = total
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _add_tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: Any) -> Any:
+    """Add leftᵀ right to 4 rows of `out` from i, in so many vectors from j. All are as wide.
+
+    The tile stays in registers. Numba's own loops cannot say that, and at this size BLAS spends as
+    long on packing as on multiplying.
+    """
+    if not isinstance(vectors, types.IntegerLiteral):
+        return None
+    vector = ir.VectorType(ir.DoubleType(), LANES)
+    places = [(r, v) for r in range(LANES) for v in range(vectors.literal_value)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, b, sums = (
+            context.make_array(signature.args[k])(context, builder, arguments[k]) for k in range(3)
+        )
+        height, width = cgutils.unpack_tuple(builder, b.shape)
+        top, side = arguments[3:5]
+
+        def at(array: Any, row: Any, column: Any, more: int, kind: Any) -> Any:
+            index = builder.add(builder.mul(row, width), builder.add(column, width.type(more)))
+            return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
+
+        cells = {
+            (r, v): at(sums, builder.add(top, top.type(r)), side, LANES * v, vector)
+            for r, v in places
+        }
+        tile = {
+            p: cgutils.alloca_once_value(builder, builder.load(cells[p], align=8)) for p in places
+        }
+        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+        with cgutils.for_range(builder, height) as loop:
+            for r, v in places:  # LLVM merges the loads that repeat.
+                one = builder.load(at(a, loop.index, top, r, ir.DoubleType()))
+                one = builder.insert_element(ir.Constant(vector, None), one, ir.IntType(32)(0))
+                many = builder.load(at(b, loop.index, side, LANES * v, vector), align=8)
+                product = builder.fmul(
+                    builder.shuffle_vector(one, one, first_lane), many, flags=["contract"]
+                )
+                builder.store(
+                    builder.fadd(builder.load(tile[r, v]), product, flags=["contract"]), tile[r, v]
+                )
+        for place in places:
+            builder.store(builder.load(tile[place]), cells[place], align=8)
+
+    return types.void(left, right, out, types.intp, types.intp, vectors), generate
+
+
+@kernel(fast=True)
+def dense_sums(block: Floats, weights: Floats, scores: Floats) -> Floats:
+    """Return XᵀWX, with Xᵀ scores in its last column.
+
+    The block's width is a multiple of `LANES`, and its last column is spare.
+    """
+    width = block.shape[1]
+    sums, weighted = np.zeros((width, width)), np.empty((_ROWS, width))
+    for start in range(0, len(block), _ROWS):
+        left = block[start : start + _ROWS]
+        right = weighted[: len(left)]
+        for i in range(len(left)):
+            weight = weights[start + i]
+            for j in range(width):
+                right[i, j] = weight * left[i, j]
+            right[i, width - 1] = scores[start + i]
+        for i in range(0, width, LANES):
+            j = i
+            while j < width:
+                left_over = (width - j) // LANES
+                if left_over == 1:
+                    _add_tile(left, right, sums, i, j, 1)
+                elif left_over in (2, 4):  # Two pairs hide the latency better than 3 and 1.
+                    _add_tile(left, right, sums, i, j, 2)
+                else:
+                    _add_tile(left, right, sums, i, j, 3)
+                j += LANES * (2 if left_over == 4 else 3)
+    for i in range(width - 1):
+        for j in range(i):
+            sums[i, j] = sums[j, i]
+    return sums
+
+
+@kernel(fast=True)
+def sparse_sums(
+    ends: Any,
+    columns: Any,
+    entries: Floats,
+    block: Floats,
+    weights: Floats,
+    scores: Floats,
+    out: Floats,
+) -> None:
+    """Add Sᵀ scores and SᵀW[X S] for a CSR matrix S to the first column of `out`, and the rest."""
+    edge = out.shape[1] - len(out) - 1
+    for i in range(len(weights)):
+        row = block[i]
+        for k in range(ends[i], ends[i + 1]):
+            sums, weight = out[columns[k]], weights[i] * entries[k]
+            sums[0] += scores[i] * entries[k]
+            for j in range(edge):
+                sums[j + 1] += weight * row[j]
+            for other in range(ends[i], ends[i + 1]):
+                sums[edge + 1 + columns[other]] += weight * entries[other]

@@ -1,0 +1,112 @@
+"""The complete rows of a batch, and the values of expressions on them."""
+
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from dualflat._batch import BOOLEAN, Batch, Key
+from dualflat._kernels.threads import map_threads
+from dualflat._types import Flags, Floats
+from dualflat.data.formula._expression import Expression
+from dualflat.data.formula._functions import Basis, Labels, as_labels
+
+_BLOCK_CELLS = 2**19
+
+
+def complete_rows(batch: Batch, threads: int) -> Flags | None:
+    """Flag the rows with no missing cell, or return None if all are. Infinity is refused."""
+    x: Any = batch.values
+    cells = x.data if sparse.issparse(x) else x
+    if cells.dtype.kind != "f":
+        return None
+
+    def total(start: int) -> float:
+        block = cells[start : start + height]
+        with np.errstate(all="ignore"):  # A dot product reads memory faster than a sum.
+            return float(np.vdot(block, block) if block.flags.c_contiguous else block.sum())
+
+    height = max(_BLOCK_CELLS // max(cells[:1].size, 1), 1)
+    if np.isfinite(map_threads(total, range(0, len(cells), height), threads)).all():
+        return None
+    if sparse.issparse(x):
+        entries = x.tocoo()
+        odd = ~np.isfinite(entries.data)
+        rows, columns, values = entries.row[odd], entries.col[odd], entries.data[odd]
+    else:
+        rows, columns = np.nonzero(~np.isfinite(x))
+        values = x[rows, columns]
+    for i in np.flatnonzero(np.isinf(values))[:1]:
+        problem = f"is {values[i]}, but a regression takes finite numbers."
+        batch.refuse(int(rows[i]), int(columns[i]), f"{problem} Correct it, or mark it as missing.")
+    return np.asarray(np.bincount(rows, minlength=len(batch)) == 0)
+
+
+class Cells:
+    """`batch` has the rows that are kept. Errors name their places in the input."""
+
+    def __init__(self, whole: Batch, kept: Flags | None, categories: Collection[Key] = ()) -> None:
+        self._whole, self._categories = whole, categories
+        self.rows = None if kept is None or kept.all() else np.flatnonzero(kept)
+        self.batch = whole if self.rows is None else whole.take(self.rows)
+        self._index = {key: j for j, key in enumerate(whole.keys)}
+        self._values: dict[str, Any] = {}
+
+    def kept(self, values: Any) -> Any:
+        """Return the kept entries of something that has one for each row of the input."""
+        return values if self.rows is None else values[self.rows]
+
+    def refuse(self, row: int, problem: str, key: Key | None = None) -> NoReturn:
+        """Raise the error for a kept row, or for one of its cells."""
+        place = row if self.rows is None else int(self.rows[row])
+        self._whole.refuse(place, None if key is None else self._index[key], problem)
+
+    def column(self, key: Key) -> Any:
+        """Return a column as floats, booleans or labels."""
+        j, x = self._index[key], self.batch.values
+        values = x[:, [j]].toarray()[:, 0] if sparse.issparse(x) else x[:, j]  # type: ignore[attr-defined]
+        levels = self.batch.levels.get(j)
+        if levels is None:
+            return np.asarray(values, dtype=np.float64)
+        return values != 0 if levels == BOOLEAN else Labels(values.astype(np.intp), levels)
+
+    def numbers(self, key: Key, role: str) -> Floats:
+        """Return a column that must be numeric."""
+        values = self.column(key)
+        if isinstance(values, Labels):
+            text = values.levels[values.codes[0]]
+            self.refuse(0, f"is the text {text!r}, but {role} is a number. Correct it.", key)
+        return np.asarray(values, dtype=np.float64)
+
+    def value(self, expression: Expression) -> Any:
+        """Return an expression's value for each row."""
+        if expression.text not in self._values:
+            value = expression.evaluate(self.column)
+            if not isinstance(value, Labels | Basis) and np.shape(value) != (len(self.batch),):
+                raise ValueError(f"{expression.text} in the formula is not one value for each row.")
+            if expression.function and not isinstance(value, Labels):
+                self.finite(value.values if isinstance(value, Basis) else value, expression.text)
+            self._values[expression.text] = value
+        return self._values[expression.text]
+
+    def factor(self, expression: Expression, is_category: bool | None = None) -> Any:
+        """Return a factor. Booleans are categories, as are columns declared to be."""
+        value = self.value(expression)
+        if isinstance(value, Labels | Basis):
+            return value
+        if is_category is None:
+            is_bare = expression.function is None
+            is_category = value.dtype == bool or (
+                is_bare and next(expression.columns) in self._categories
+            )
+        return as_labels(value) if is_category else value.astype(np.float64, copy=False)
+
+    def finite(self, values: Floats, name: str) -> None:
+        """Refuse a computed value that is infinite or undefined."""
+        for cell in np.argwhere(~np.isfinite(values))[:1]:
+            self.refuse(
+                int(cell[0]),
+                f"gives {values[tuple(cell)]} for {name}. Leave the row out, or change the "
+                f"formula.",
+            )

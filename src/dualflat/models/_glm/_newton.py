@@ -1,0 +1,237 @@
+"""Damped Newton steps to the minimum of a regression's loss, and what they find there."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from dualflat._types import Flags, Floats, Indices
+from dualflat.families._base import EPS
+from dualflat.models._glm._loss import Loss
+from dualflat.models._glm._quadratic import Quadratic, total_of
+from dualflat.models._glm._rows import Rows
+
+MOST_PASSES = 200
+_VANISHING = 1e-9  # A decrement so small that a metric which still changes will never settle.
+_GROWTH = 1.3  # A runaway coefficient's variance grows about e times in a step.
+
+
+class Ending(Enum):
+    CONVERGED = auto()
+    SEPARATED = auto()  # Some coefficients run off to infinity.
+    ON_EDGE = auto()  # Some fitted means run into the edge of their range.
+    UNFINISHED = auto()
+
+
+@dataclass(frozen=True)
+class Solution:
+    loss: Loss
+    fit: Quadratic
+    ending: Ending
+    passes: int
+    runaways: Flags | None = None
+
+
+class NoStart(ValueError):
+    """No coefficients were found at which the loss is finite."""
+
+
+class Newton:
+    """Minimises the exact loss of the rows that `pieces` yields, plus a `base` for any others.
+
+    `worth` is what one observation weighs, if less than 1. Tolerances shrink with it.
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        pieces: Callable[[], Iterable[Rows]],
+        base: Quadratic | None,
+        *,
+        size: int,
+        mean: float,
+        worth: float,
+        order: Indices | None = None,
+        floor: float = 0.0,
+        max_passes: int = MOST_PASSES,
+    ) -> None:
+        self._loss, self._pieces, self._base = loss, pieces, base
+        self._size, self._mean, self._worth, self._order = size, mean, worth, order
+        self._floor, self._max_passes, self._passes = floor, max_passes, 0
+
+    def approach(self, start: Floats | None) -> Solution:
+        """Come well within a standard error of the minimum."""
+        for site in self._sites(start, np.inf):
+            if site.decrement <= min(0.05 * self._size, 1.0) * site.scale + site.noise:
+                return Solution(self._loss, site.fit, Ending.CONVERGED, self._passes)
+        return Solution(self._loss, site.fit, Ending.UNFINISHED, self._passes)
+
+    def solve(self, start: Floats | None, tol: float, worst: float = np.inf) -> Solution:
+        """Reach the minimum to `tol` standard errors, and those to a relative `tol`.
+
+        A start whose deviance is above `worst` is set aside.
+        """
+        before, ending, runaways = None, Ending.UNFINISHED, None
+        for site in self._sites(start, worst):
+            if before is not None:
+                ending, runaways = _verdict(before, site, tol)
+            if ending is not Ending.UNFINISHED:
+                break
+            before = site
+        fit = site.fit
+        if ending is Ending.CONVERGED or (ending is Ending.UNFINISHED and site.is_near):
+            fit = fit.moved(fit.point + site.steps[0])
+        fit = replace(fit, excess=None, pearson_slope=None)
+        return Solution(self._loss, fit, ending, self._passes, runaways)
+
+    def _sites(self, start: Floats | None, worst: float) -> Iterator["_Site"]:
+        """Yield points of falling loss, until the passes run out or none is lower."""
+        site: _Site | None = self._site(self._first(start, worst))
+        for count in range(MOST_PASSES):
+            if site is None:
+                return
+            if count < 2 and self._passes < self._max_passes:
+                old, self._loss = self._loss, self._loss.sharpened(site.fit, site.factor)
+                site = site if self._loss is old else self._site(self._expand(site.fit.point))
+            yield site
+            site = self._lower(site)
+
+    def _first(self, start: Floats | None, worst: float) -> Quadratic:
+        if start is not None:
+            fit = self._expand(start)
+            if fit.is_finite and (fit.deviance <= worst or self._passes + 2 > self._max_passes):
+                return fit
+        loss, size = self._loss, self._size
+        with np.errstate(all="ignore"):
+            own = self._sum(lambda rows: loss.expand_at_outcomes(rows, size))
+            constant = np.zeros(size)
+            constant[: loss.coordinates.lead] = loss.response.link.predictor(self._mean)
+        guesses = [loss.factor(own).solve(own.score)] if own.is_finite else []
+        for guess in (*guesses, constant):
+            if (fit := self._expand(guess)).is_finite:
+                return fit
+        raise NoStart(
+            f"No coefficients were found that give every row a valid, finite mean under the "
+            f"{loss.response.link.name} link. Use the default link and an intercept, and rescale "
+            "any value or offset that is extreme."
+        )
+
+    def _lower(self, site: "_Site") -> "_Site | None":
+        """Try each direction in full, and then shorter steps along the last."""
+        fit, steps = site.fit, list(site.steps)
+        value = self._loss.value(fit)
+        rounding = 1e-12 * abs(value) + (site.noise * abs(value)) ** 0.5 + site.noise
+        step = steps.pop(0)
+        while self._passes < self._max_passes:
+            trial = self._expand(fit.point + step)
+            promised = 2 * float(site.score @ step)
+            if trial.is_finite and self._loss.value(trial) <= value - 0.1 * promised + rounding:
+                return self._site(trial)
+            if steps:
+                step = steps.pop(0)
+            elif promised <= EPS * rounding:
+                break
+            elif self._loss.response.link.has_units or not 0 < trial.reach < np.inf:
+                step = step / 2
+            else:  # A step from a flat tail can be astronomically long.
+                step = step * min(0.5, (fit.reach + 10) / trial.reach)
+        return None
+
+    def _site(self, fit: Quadratic) -> "_Site":
+        return _Site(self._loss, fit, self._order, self._worth)
+
+    def _expand(self, point: Floats) -> Quadratic:
+        loss, floor = self._loss, self._floor
+        return self._sum(
+            lambda rows: loss.expand(rows, point, floor=floor, observed=not floor), point
+        )
+
+    def _sum(self, function: Callable[[Rows], Quadratic], point: Floats | None = None) -> Quadratic:
+        self._passes += 1
+        with np.errstate(all="ignore"):
+            total = self._base if point is None or self._base is None else self._base.moved(point)
+            for rows in self._pieces():
+                total = total_of(total, function(rows))
+        assert total is not None
+        return total
+
+
+class _Site:
+    """A point, with the steps and the precision that its expansion gives."""
+
+    def __init__(self, loss: Loss, fit: Quadratic, order: Indices | None, worth: float) -> None:
+        self.fit, self._loss = fit, loss
+        self.factor, self.score = loss.factor(fit, order), loss.score(fit)
+        self.decrement = self.factor.decrement(self.score)  # The step's squared length, in errors.
+        self.scale = loss.dispersion(fit) * worth
+
+    @property
+    def is_near(self) -> bool:
+        return self.decrement <= len(self.score) * self.scale
+
+    @cached_property
+    def noise(self) -> float:
+        """The decrement that rounding alone would give."""
+        fit = self.fit
+        reach = fit.reach + (not self._loss.response.link.has_units)
+        terms = (self.factor.norms * fit.point) @ (
+            self.factor.norms * fit.point
+        ) + fit.weight * reach * reach
+        return (
+            100
+            * EPS**2
+            * float(terms + self.factor.inflation * min(fit.pearson, 1e3 * abs(fit.deviance)))
+        )
+
+    @cached_property
+    def steps(self) -> list[Floats]:
+        """Newton's step, if the observed information is positive, and then Fisher scoring's."""
+        scoring = self.factor.solve(self.score)
+        if self.fit.excess is None or not self.factor.kept.size:
+            return [scoring]
+        white = self.factor.whitener
+        curvature = np.eye(white.shape[1]) + white.T @ self.fit.excess @ white
+        upper, failed = linalg.lapack.dpotrf(curvature)
+        if failed or not np.isfinite(upper).all():
+            return [scoring]
+        return [white @ linalg.lapack.dpotrs(upper, self.score @ white)[0], scoring]
+
+    @cached_property
+    def deviations(self) -> Floats:
+        """Each coefficient's standard error at unit dispersion. An aliased one has 0."""
+        return lengths(self._loss.coordinates.outward(self.factor.whitener))
+
+
+def _verdict(before: _Site, now: _Site, tol: float) -> tuple[Ending, Flags | None]:
+    """Judge by the decrement, and by how much the last step changed the metric."""
+    with np.errstate(all="ignore"):
+        growth = np.where(before.deviations > 0, now.deviations / before.deviations, 1.0) ** 2
+    growth[growth == 0] = np.inf  # The information has vanished altogether.
+    swelling = now.factor.log_determinant - before.factor.log_determinant
+    # The Gram matrix cannot follow a direction whose weight falls far below that of the rest.
+    visible = 0.0 if now.fit.information.is_root else 1e-10 * now.fit.weight
+    is_flat = before.decrement <= max(
+        _VANISHING * now.scale, visible * (not now._loss.response.link.has_units)
+    )
+    if growth.max(initial=1.0) > _GROWTH:
+        is_over = is_flat and now.decrement < before.decrement
+        return (Ending.SEPARATED, growth > _GROWTH) if is_over else (Ending.UNFINISHED, None)
+    if is_flat and swelling > np.log(_GROWTH) and now.factor.kept.size == before.factor.kept.size:
+        return Ending.ON_EDGE, None
+    # What is left after the next step is that step, times the rate at which steps now shrink.
+    step = (max(now.decrement - now.noise, 0.0) / now.scale) ** 0.5
+    rate = min(1.0, step / max((before.decrement / now.scale) ** 0.5, EPS))
+    change = float(np.abs(growth - 1).max(initial=0.0)) / 2
+    is_done = step * rate <= tol and change * rate <= tol + 100 * EPS * now.factor.inflation
+    return Ending.CONVERGED if is_done and step < 0.01 else Ending.UNFINISHED, None
+
+
+def lengths(matrix: Floats) -> Floats:
+    """Return the length of each row, though its square may overflow."""
+    largest = np.abs(matrix).max(axis=1, initial=0.0)
+    return np.asarray(
+        largest * np.linalg.norm(matrix / np.where(largest > 0, largest, 1)[:, None], axis=1)
+    )

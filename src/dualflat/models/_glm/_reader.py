@@ -1,0 +1,318 @@
+"""From a table, an outcome and weights to checked rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dualflat._batch import BOOLEAN, Batch, Key
+from dualflat._types import Flags, Floats
+from dualflat.data._layout import Layout
+from dualflat.data._source import Source, locate
+from dualflat.data._tables import Table, open_table
+from dualflat.data.formula._cells import Cells, complete_rows
+from dualflat.data.formula._design import Coded, Plain
+from dualflat.data.formula._expression import Expression
+from dualflat.data.formula._functions import as_numbers
+from dualflat.data.formula._terms import Terms
+from dualflat.families.regression._response import Response
+from dualflat.models._glm._loss import times
+from dualflat.models._glm._outcome import (
+    Classes,
+    checked_numbers,
+    outcome_values,
+    read_outcomes,
+    takes_labels,
+)
+from dualflat.models._glm._quadratic import total_of
+from dualflat.models._glm._rows import Rows
+
+ROLES = ("exposure", "offset", "var_weight")
+
+
+@dataclass
+class Reader:
+    """Its fields are replaced and never altered, so a shallow copy is a reader of its own."""
+
+    response: Response
+    layout: Layout
+    terms: Terms
+    roles: Mapping[str, Key]
+    categories: frozenset[Key]
+    has_formula: bool
+    is_closed: bool  # Whether a column that the first table lacked is an error.
+    design: Plain | Coded | None = None
+    classes: Classes = Classes()  # noqa: RUF009  (it is frozen)
+    dropped: float = 0.0  # The weight of the rows with a missing cell.
+    has_gaps: bool = False
+
+    @classmethod
+    def first(cls, model: Any, response: Response, X: Any, y: Any, sample_weight: Any) -> "Reader":
+        """Settle which columns a model reads, from its first input."""
+        table = open_table(X, row_width=0 if _is_single(y) else None, sparse=True)
+        keys, roles = table.keys, {}
+        for role in ROLES:
+            column = getattr(model, role)
+            if column is not None and not isinstance(column, str | Integral):
+                raise ValueError(
+                    f"{role} names a column of X. Add the values to X, and give their name or "
+                    f"position."
+                )
+            if column is not None:
+                roles[role] = keys[locate(keys, column)[0]]
+        if "exposure" in roles and response.link.name not in ("log", "cloglog"):
+            raise ValueError("exposure multiplies the mean, so it needs link='log'. Or use offset.")
+        named = [
+            keys[locate(keys, c)[0]]
+            for c in (y, sample_weight)
+            if isinstance(c, str) and not _is_label(c, y, keys)
+        ]
+        chosen = keys if model.columns is None else [keys[j] for j in locate(keys, model.columns)]
+        features = [key for key in chosen if key not in {*roles.values(), *named}]
+        if model.formula is None:
+            terms = Terms.of_columns(features, model.fit_intercept)
+        elif not isinstance(keys[0], str):
+            raise ValueError("A formula needs columns with names. Give a data frame or a file.")
+        else:
+            terms = Terms.parse(model.formula, features, model.fit_intercept)
+        if not terms.products and not terms.intercept:
+            raise ValueError("The model has no column and no intercept. Give it one or the other.")
+        used = {*locate(keys, terms.columns), *(keys.index(key) for key in roles.values())}
+        layout = Layout(tuple(keys[j] for j in sorted(used)), keys)
+        categories = frozenset(getattr(table, "categories", ()))
+        has_formula = model.formula is not None
+        return cls(
+            response,
+            layout,
+            terms,
+            roles,
+            categories,
+            has_formula,
+            not has_formula and model.columns is None,
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        assert self.design is not None
+        return self.design.names
+
+    def learn(self, X: Any, y: Any, sample_weight: Any, threads: int) -> Iterator[Rows]:
+        """Yield the rows that count. New levels and labels are taken in."""
+        return self._labelled(X, y, sample_weight, threads, learn=True)
+
+    def reread(
+        self, X: Any, y: Any, sample_weight: Any, threads: int, *, is_complete: bool = False
+    ) -> Iterator[Rows]:
+        """Yield the rows that count. A new level or label is an error.
+
+        X is not searched for missing cells if it is known that it `is_complete`.
+        """
+        return self._labelled(X, y, sample_weight, threads, learn=False, is_complete=is_complete)
+
+    def unlabelled(
+        self, X: Any, threads: int, *, weighted: bool = False
+    ) -> Iterator[tuple[Flags, Rows | None]]:
+        """Yield which rows are complete, and those rows. Variance weights are read on request."""
+        table = open_table(X, row_width=self.layout.width, sparse=True)
+        roles = {r: key for r, key in self.roles.items() if weighted or r != "var_weight"}
+        for batch in self._batches(table, roles, [], None, closed=False):
+            kept = complete_rows(batch, threads)
+            kept = np.ones(len(batch), dtype=bool) if kept is None else kept
+            cells, rows = Cells(batch, kept), None
+            if kept.any():
+                assert self.design is not None
+                nothing = np.broadcast_to(np.nan, len(cells.batch))
+                rows = Rows(
+                    *self.design.matrix(cells),
+                    nothing,
+                    self._offset(cells),
+                    self._size(cells, "var_weight") if weighted else None,
+                )
+            yield kept, rows
+
+    def _labelled(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        threads: int,
+        *,
+        learn: bool,
+        is_complete: bool = False,
+    ) -> Iterator[Rows]:
+        table = open_table(X, row_width=self.layout.width, sparse=True)
+        outcome, given, dtype = self._outcome(table, y)
+        extra, seen = list(outcome.columns) if outcome else [], 0
+        for batch in self._batches(
+            table, self.roles, extra, sample_weight, closed=learn and self.is_closed
+        ):
+            kept, own = None if is_complete else complete_rows(batch, threads), None
+            if given is not None:
+                if len(given) < seen + len(batch):
+                    raise ValueError(f"y has {len(given)} entries, but X has more rows.")
+                own = replace(given.rows(seen, seen + len(batch)), keys=("y",))
+                kept = (
+                    times(kept, complete_rows(own, 1))
+                    if kept is not None
+                    else complete_rows(own, 1)
+                )
+            seen += len(batch)
+            if kept is not None and learn:
+                self.has_gaps = True
+                self.dropped += float(batch.repeats[~kept].sum())
+            cells = Cells(batch, self._counting(batch, kept), self.categories)
+            if len(cells.batch) and len(rows := self._rows(cells, outcome, own, dtype, learn)):
+                yield rows
+        if given is not None and len(given) != seen:
+            raise ValueError(f"y has {len(given)} entries, but X has {seen} rows.")
+
+    def _outcome(self, table: Table, y: Any) -> tuple[Expression | None, Batch | None, Any]:
+        """Return the outcome's expression or its values. With both, they must agree."""
+        outcome = self.terms.outcome
+        if isinstance(y, str) and _is_label(y, y, table.keys):
+            y = [y]
+        if isinstance(y, str):
+            if outcome is not None and outcome.text != y:
+                raise ValueError(
+                    f"y is {y!r}, but the formula's outcome is {outcome.text}. Omit y."
+                )
+            key = table.keys[locate(table.keys, y)[0]]
+            return outcome or Expression.column(key, y), None, None
+        if y is None and outcome is None:
+            raise ValueError(
+                "GLM requires y to be passed, but the target y is None. Give the outcomes, the "
+                "name of their column, or a formula."
+            )
+        return (outcome, None, None) if y is None else (outcome, *read_outcomes(y))
+
+    def _batches(
+        self,
+        table: Table,
+        roles: Mapping[str, Key],
+        extra: list[Key],
+        sample_weight: Any,
+        *,
+        closed: bool,
+    ) -> Iterator[Batch]:
+        """Yield the columns under the model's names for them, those of the terms first."""
+        keys = tuple(dict.fromkeys([*self.terms.columns, *roles.values()]))
+        by_name = self.layout.is_named and isinstance(table.keys[0], str)
+        layout = replace(self.layout, keys=keys) if by_name else self.layout
+        place = dict(
+            zip(
+                layout.keys,
+                layout.match(table, sample_weight, "GLM", closed).positions,
+                strict=True,
+            )
+        )
+        extra = [key for key in dict.fromkeys(extra) if key not in keys]
+        positions = (*(place[key] for key in keys), *locate(table.keys, extra))
+        for batch in Source(table, positions or (0,), sample_weight).batches():
+            yield replace(batch if positions else batch.columns(()), keys=(*keys, *extra))
+
+    def _counting(self, batch: Batch, kept: Flags | None) -> Flags | None:
+        """Leave out, too, the rows of no weight, so that they bring in no level and no label."""
+        cells = Cells(batch, kept)
+        weights = (
+            times(cells.batch.repeats, self._size(cells, "var_weight"))
+            if len(cells.batch) and (batch.weights is not None or "var_weight" in self.roles)
+            else None
+        )
+        if weights is None or weights.all():
+            return kept
+        counts = np.zeros(len(batch), dtype=bool)
+        counts[slice(None) if cells.rows is None else cells.rows] = weights > 0
+        return counts
+
+    def _rows(
+        self, cells: Cells, outcome: Expression | None, own: Batch | None, dtype: Any, learn: bool
+    ) -> Rows:
+        name = outcome.text if outcome else "y"
+        values = None if own is None else outcome_values(own, cells.rows)
+        if outcome is not None:
+            given, values = values, cells.value(outcome)
+            if isinstance(given, np.ndarray) and not (
+                isinstance(values, np.ndarray) and np.allclose(given, values)
+            ):
+                raise ValueError(f"y differs from the formula's outcome, {name}. Omit y.")
+        if takes_labels(self.response, values):
+            classes = self.classes.joined(values, dtype, cells, name)
+            if (
+                not learn
+                and classes is not self.classes
+                and not set(classes.labels) <= set(self.classes.array)
+            ):
+                raise ValueError(
+                    f"{name} has a label that the model has not seen: {classes.labels}."
+                )
+            self.classes = classes if learn else self.classes
+            y, trials = classes.codes(values), None
+        else:
+            y, trials = checked_numbers(self.response, values, cells, name)
+        if learn:
+            self.design = self._design(cells).grown(cells)
+        assert self.design is not None
+        weights = self._size(cells, "var_weight")
+        prior = trials if weights is None else times(weights, trials)
+        rows = Rows(*self.design.matrix(cells), y, self._offset(cells), prior, cells.batch.weights)
+        # A row with no exposure or no trials is certain to have no events, and says nothing.
+        empty = np.zeros(len(y), dtype=bool) if rows.offset is None else rows.offset == -np.inf
+        for row in np.flatnonzero(empty & (y != 0))[:1] if empty.any() else ():
+            cells.refuse(
+                int(row), f"is 0, but {name} is not. Correct one of them.", self.roles["exposure"]
+            )
+        empty = empty if trials is None else empty | (trials == 0)
+        return rows[~empty] if empty.any() else rows
+
+    def _design(self, first: Cells) -> Plain | Coded:
+        if self.design is not None:
+            return self.design
+        keys = self.terms.columns
+        has_text = any(j < len(keys) and own != BOOLEAN for j, own in first.batch.levels.items())
+        if self.has_formula or has_text or self.categories & set(keys):
+            return Coded(self.terms, first)
+        return Plain(keys, first.batch)
+
+    def _offset(self, cells: Cells) -> Floats | None:
+        parts = [as_numbers(cells.value(offset)) for offset in self.terms.offsets]
+        if "offset" in self.roles:
+            parts.append(cells.numbers(self.roles["offset"], "an offset"))
+        if (exposure := self._size(cells, "exposure")) is not None:
+            with np.errstate(divide="ignore"):
+                parts.append(np.log(exposure))
+        total: Floats | None = total_of(*parts)
+        return total
+
+    def _size(self, cells: Cells, role: str) -> Floats | None:
+        """Return the exposures or the variance weights, if the model has them."""
+        if role not in self.roles:
+            return None
+        values = cells.numbers(self.roles[role], role)
+        if values.min() < 0:
+            row = int(np.argmax(values < 0))
+            cells.refuse(
+                row,
+                f"is {values[row]:g}, but {role} is never negative. Correct it.",
+                self.roles[role],
+            )
+        return values
+
+
+def _is_single(y: Any) -> bool:
+    """Say whether y is the outcome of one row, so that a vector X is that row."""
+    return (
+        y is not None
+        and not isinstance(y, str)
+        and (
+            np.isscalar(y)
+            or getattr(y, "shape", None) in ((), (1,))
+            or (isinstance(y, list | tuple) and len(y) == 1)
+        )
+    )
+
+
+def _is_label(text: str, y: Any, keys: tuple[Key, ...]) -> bool:
+    """Say whether some text is one row's label, since X has no names that it could be."""
+    return text is y and not isinstance(keys[0], str)

@@ -1,0 +1,184 @@
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from formulaic import model_matrix
+from numpy.testing import assert_allclose
+from regressions import all_values
+from typer.testing import CliRunner
+
+from dualflat import GLM
+from dualflat.cli import _app
+
+
+@pytest.fixture
+def table(rng):
+    return pd.DataFrame(
+        {
+            "y": rng.normal(size=400),
+            "x": rng.uniform(1, 9, 400),
+            "größe in m": rng.uniform(1, 2, 400),
+            "g": rng.choice(["b", "c", "a"], 400),
+            "h": rng.choice(["v", "u"], 400),
+            "k": rng.integers(1, 4, 400),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "1",
+        "x + g + h",
+        "0 + g + h",
+        "g * h * x",
+        "g:h",
+        "g / x",
+        "(g + h + x) ** 2 - g:h",
+        "C(k) + np.log(x) + I(x ** 2) + {x * k}",
+        "`größe in m`:g + log(`größe in m`)",
+        "C(g, levels=['c', 'a', 'b'])",
+        "C(g, Treatment('b')):x",
+        "bs(x, knots=[3, 6], lower_bound=0, upper_bound=10) * h",
+        "0 + cr(x, knots=[3, 6], lower_bound=0, upper_bound=10)",
+    ],
+)
+def test_the_columns_are_formulaics(terms, table):
+    y, X = model_matrix(f"y ~ {terms}", table)
+    peer = sm.OLS(np.asarray(y), np.asarray(X, dtype=float)).fit()
+    model = GLM(formula=f"y ~ {terms}").fit(table)
+    assert list(model.confint()) == list(X.columns)
+    assert_allclose(list(model.confint().values()), peer.conf_int(), rtol=1e-7)
+    assert_allclose(model.predict(table[:1].drop(columns="y")), peer.fittedvalues[:1])
+
+
+@pytest.mark.parametrize(
+    ("formula", "same"),
+    [
+        ("y ~ I(x^2 + 1) + factor(k)", "y ~ I(x**2 + 1) + C(k)"),
+        (
+            "y ~ I(g == 'a') + I(2 < x <= 5)",
+            "y ~ where(g != 'a', 0, 1) + I(1 * ((x > 2) & (x <= 5)))",
+        ),
+        ("y ~ x + offset(2 * k)", "y - 2 * k ~ x"),
+        ("y ~ . - g - h - k", "y ~ x + Q('größe in m')"),
+    ],
+)
+def test_two_spellings_agree(formula, same, table):
+    assert_allclose(*(all_values(GLM(formula=own).fit(table)) for own in (formula, same)))
+
+
+def test_text_and_declared_categories_need_no_formula(table):
+    model = GLM().fit(table.astype({"k": "category"}), "y")
+    assert model.coef_names_ == [
+        "x",
+        "größe in m",
+        "g[T.b]",
+        "g[T.c]",
+        "h[T.v]",
+        "k[T.2]",
+        "k[T.3]",
+    ]
+    assert_allclose(model.coef_, GLM(formula="y ~ . - k + C(k)").fit(pl.from_pandas(table)).coef_)
+    assert_allclose(model.predict(table[table.columns[::-1]]), model.predict(table))
+
+
+def test_rows_with_a_missing_cell_are_dropped_and_counted(table):
+    holed = table.copy()
+    holed.loc[0, "x"], holed.loc[1, "g"], holed.loc[2, "y"], holed.loc[3, "h"] = (
+        np.nan,
+        None,
+        np.nan,
+        None,
+    )
+    holed.loc[0, "g"] = "only here"
+    model = GLM(formula="y ~ log(x) + g").fit(holed)
+    assert_allclose(model.coef_, GLM(formula="y ~ log(x) + g").fit(table[3:]).coef_)
+    assert "dropped for a missing cell: 3" in str(model.summary())
+    assert np.isnan(model.predict(holed[:4])).tolist() == [True, True, False, False]
+
+
+def test_an_unseen_level_is_named(table):
+    model = GLM(formula="y ~ g").fit(table)
+    with pytest.raises(ValueError, match="Row 1 has the level 'new' of g"):
+        model.predict({"g": ["a", "new"]})
+    with pytest.raises(ValueError, match="has numbers for g, but the model has text"):
+        model.predict({"g": [1]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ scale(x)", "freeze on the first batch"),
+        ("y ~ poly(x, 2)", "freeze on the first batch"),
+        ("y ~ bs(x, df=4)", "State them"),
+        ("y ~ bs(x, knots=[2], lower_bound=0, upper_bound=3)", "outside its bounds"),
+        ("y ~ I(x - x.mean())", "not allowed"),
+        ("y ~ I(x - np.mean(x))", "not allowed"),
+        ("y ~ I(x[0])", "not allowed"),
+        ("y ~ I(x.__class__)", "not allowed"),
+        ("y ~ I((lambda: x)())", "not allowed"),
+        ("y ~ log(x, k)", "takes 1 argument"),
+        ("y ~ log(g)", "arithmetic on text"),
+        ("y ~ log(k - 1)", r"Row \d+ gives -inf for log\(k - 1\)"),
+        ("y ~ xx", "Did you mean 'x'"),
+        ("y ~ x +", "cannot be read"),
+        ("y ~ x | g", "several parts"),
+        ("y ~ 0", "no column and no intercept"),
+        ("y ~ (x + g + h + k) ** 40", "too many terms"),
+        ("y ~ C(x):C(`größe in m`)", "limit is 10,000"),
+        ("y ~ C(g, Treatment('q'))", "baseline 'q'"),
+        ("~ x", "requires y"),
+    ],
+)
+def test_a_bad_formula_is_refused(formula, message, table):
+    with pytest.raises(ValueError, match=message):
+        GLM(formula=formula).fit(table)
+
+
+@pytest.mark.parametrize("side", ["y ~ {}", "{} ~ x"])
+def test_a_formula_runs_no_code(side, table, tmp_path):
+    with pytest.raises(ValueError, match="not allowed"):
+        GLM(formula=side.format(f"I(open({str(tmp_path / 'made')!r}, 'w'))")).fit(table)
+    assert not list(tmp_path.iterdir())
+
+
+def regress(*arguments):
+    return CliRunner().invoke(_app, ["regress", *map(str, arguments)])
+
+
+def test_the_command(examples):
+    arguments = (examples / "randhie.csv.gz", "mdvis ~ idp + disea", "--family", "poisson")
+    table = pd.read_csv(arguments[0])
+    peer = sm.GLM(
+        table["mdvis"], sm.add_constant(table[["idp", "disea"]]), sm.families.Poisson()
+    ).fit(cov_type="HC0")
+    assert f"{peer.params['disea']:.6g}" in regress(*arguments).stdout
+    assert_allclose(
+        json.loads(regress(*arguments, "--robust", "--json").stdout)["stderr"],
+        peer.bse[1:],
+        rtol=1e-6,
+    )
+
+
+def test_the_commands_exit_codes(examples):
+    penguins = examples / "penguins.csv"
+    assert regress(penguins, "body_mass ~ sex").exit_code == 2
+    assert "must be a formula" in regress(penguins, penguins).stderr
+    separated = regress(penguins, "species == 'Gentoo' ~ island", "--family", "bernoulli")
+    assert separated.exit_code == 1
+    assert "island[T.Dream]" in separated.stderr
+
+
+def test_the_commands_plot(examples, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert (
+        regress(
+            examples / "penguins.csv", "body_mass_g ~ species * sex", "--plot", tmp_path / "c.png"
+        ).exit_code
+        == 0
+    )
+    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
