@@ -7,6 +7,7 @@ import pandas as pd
 from glum import GeneralizedLinearRegressor
 from harness import best_time, peak_memory, row, seconds, table
 from river import linear_model, optim
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, SGDClassifier
 
 from dualflat import GLM
@@ -54,7 +55,11 @@ def dense(family):
     runs = []
     for name, make in peers(family).items():
         for tol in TOLERANCES:
-            time, peer = best_time(lambda make=make, tol=tol: make(tol).fit(X, y), 2)
+            time, peer = best_time(lambda make=make, tol=tol: make(tol).fit(X, y), 1)
+            if time > 2 * min((run[0] for run in runs if run[1] < 1e-3), default=time):
+                break  # It is already far behind another peer.
+            if error(peer.coef_, exact) < 0.1:
+                time = min(time, best_time(lambda peer=peer: clone(peer).fit(X, y), 1)[0])
             runs.append((time, error(peer.coef_, exact), name))
             if runs[-1][1] < 1e-3:
                 break

@@ -151,7 +151,7 @@ def test_either_label_may_come_first(first, rng):
     assert_allclose(model.null_deviance_, exact.null_deviance_)
 
 
-@pytest.mark.parametrize("rows", [9000, 400_000])
+@pytest.mark.parametrize("rows", [3000, 400_000])
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
 @pytest.mark.parametrize("fault", ["sorted", "drifting"])
 def test_a_stream_that_is_not_exchangeable_warns(family, rows, fault, rng):

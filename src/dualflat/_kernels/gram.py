@@ -34,8 +34,7 @@ def centre_rows(
         predictor[i] = total
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _add_tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: Any) -> Any:
+def _tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: Any) -> Any:
     """Add leftᵀ right to 4 rows of `out` from i, in so many vectors from j. All are as wide.
 
     The tile stays in registers. Numba's own loops cannot say that, and at this size BLAS spends as
@@ -50,7 +49,7 @@ def _add_tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: 
         a, b, sums = (
             context.make_array(signature.args[k])(context, builder, arguments[k]) for k in range(3)
         )
-        height, width = cgutils.unpack_tuple(builder, b.shape)
+        height, width = (builder.extract_value(b.shape, axis) for axis in (0, 1))
         top, side = arguments[3:5]
 
         def at(array: Any, row: Any, column: Any, more: int, kind: Any) -> Any:
@@ -61,9 +60,8 @@ def _add_tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: 
             (r, v): at(sums, builder.add(top, top.type(r)), side, LANES * v, vector)
             for r, v in places
         }
-        tile = {
-            p: cgutils.alloca_once_value(builder, builder.load(cells[p], align=8)) for p in places
-        }
+        variable: Any = cgutils.alloca_once_value
+        tile = {p: variable(builder, builder.load(cells[p], align=8)) for p in places}
         first_lane = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
         with cgutils.for_range(builder, height) as loop:
             for r, v in places:  # LLVM merges the loads that repeat.
@@ -80,6 +78,9 @@ def _add_tile(_: Any, left: Any, right: Any, out: Any, i: Any, j: Any, vectors: 
             builder.store(builder.load(tile[place]), cells[place], align=8)
 
     return types.void(left, right, out, types.intp, types.intp, vectors), generate
+
+
+_add_tile: Any = intrinsic(prefer_literal=True)(_tile)
 
 
 @kernel(fast=True)

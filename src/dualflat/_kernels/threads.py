@@ -7,7 +7,7 @@ keeps each block in one core's cache for every product that needs it.
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -62,6 +62,19 @@ def map_threads(
     if errors:
         raise errors[min(errors)]
     return results
+
+
+def read_ahead(items: Iterator[Item], is_large: Callable[[Item], bool]) -> Iterator[Item]:
+    """Yield the items, and after each large one make the next on another thread meanwhile."""
+    item = next(items, None)
+    while item is not None:
+        coming = _shared.pool.submit(next, items, None) if is_large(item) else None
+        try:
+            yield item
+        except GeneratorExit:
+            wait([coming] if coming else [])  # Nothing may go on reading once the caller has left.
+            raise
+        item = coming.result() if coming else next(items, None)
 
 
 @contextmanager

@@ -220,6 +220,9 @@ class BernoulliResponse(BinomialResponse):
     def _entropy(self, y: Floats) -> Any:
         return 0.0
 
+    def saturated(self, y: Floats, prior: Any, dispersion: float) -> Floats:
+        return np.zeros(len(y))
+
 
 def _log_ratio(residual: Any, mean: Any) -> Floats:
     """Return log(1 + residual/mean), kept finite: where it is not, its factor is negligible."""

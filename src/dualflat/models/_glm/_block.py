@@ -65,7 +65,7 @@ class Block:
         x: Any = self._sparse
         if x is None and weights.min() >= 0:  # BLAS then forms only one triangle.
             scaled = self._dense * np.sqrt(weights)[:, None]
-            return scaled.T @ scaled
+            return np.asarray(scaled.T @ scaled)
         weighted = self._dense * weights[:, None]
         corner = self._dense.T @ weighted
         if x is None:
@@ -97,7 +97,7 @@ class CompiledBlock(Block):
         from dualflat._kernels.gram import dense_sums, sparse_sums
 
         edge, x = self._edge, self._sparse
-        scores, weights = (np.require(each, np.float64, "CW") for each in (scores, weights))
+        scores, weights = (np.require(each, np.float64, ["C", "W"]) for each in (scores, weights))
         sums = dense_sums(self._padded, weights, scores)
         score, gram = sums[:edge, -1], sums[:edge, :edge]
         if x is not None:

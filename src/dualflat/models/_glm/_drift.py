@@ -1,5 +1,7 @@
 """Tests of whether a block of rows follows the same coefficients as the rows before it."""
 
+import itertools
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -7,7 +9,7 @@ from scipy import special
 
 from dualflat._types import Floats
 from dualflat.models._glm._block import Block
-from dualflat.models._glm._information import Factor, Information
+from dualflat.models._glm._information import Information
 from dualflat.models._glm._loss import Loss, times
 from dualflat.models._glm._quadratic import Quadratic, total_of
 from dualflat.models._glm._rows import Rows
@@ -24,25 +26,57 @@ def is_surprising(loss: Loss, block: Quadratic, joint: float, variance: float) -
     return not factor.decrement(loss.score(block)) - joint <= variance * _limit(factor.kept.size)
 
 
-def has_drifted(loss: Loss, rows: Rows, fit: Quadratic) -> bool:
-    """Confirm by the rows' score at the joint fit.
+def has_drifted(
+    loss: Loss, held: Rows, cuts: Sequence[int], absorbed: Quadratic | None, fit: Quadratic
+) -> bool:
+    """Confirm, by a score test at the joint fit, that the held rows after some cut differ.
 
-    It is measured against the mean of its own spread and the family's. The first keeps an outlier
-    from raising the alarm, and the second a run of rows without a rare event.
+    A score's variance is taken as the mean of its rows' own and the family's. The first keeps an
+    outlier from raising the alarm, and the second a run of rows without a rare event.
     """
     dispersion = max(loss.dispersion(fit), fit.pearson / fit.total)
+    white = loss.factor(fit).whitener
+    ridge, identity = loss.ridge(fit), np.eye(white.shape[1])
 
-    def one(block: Block) -> tuple[Floats, Information]:
+    def whitened(information: Information) -> Floats:
+        return white.T @ (information @ white)
+
+    def sums(block: Block) -> tuple[Floats, Information, Information]:
         own = block.rows
         terms = loss.response.terms(own.y, block.eta)
         scores = times(terms.score, own.prior, own.weights)
-        expected = times(dispersion * terms.information, own.prior, own.weights, own.weights)
-        return block.sums(scores, (scores**2 + expected) / 2, loss.careful)
+        weights = times(np.broadcast_to(terms.information, scores.shape), own.prior, own.weights)
+        variances = (scores**2 + times(dispersion * weights, own.weights)) / 2
+        return *block.sums(scores, weights, loss.careful), block.sums(
+            scores, variances, loss.careful
+        )[1]
 
-    scores, spreads = zip(*loss.map(one, rows, fit.point), strict=True)
-    pull = loss.ridge(fit) * fit.point * (rows.total / fit.total)
-    factor = Factor(total_of(*spreads), np.arange(len(pull)))
-    return factor.decrement(total_of(*scores) - pull) > _limit(factor.kept.size)
+    parts = []
+    for start, stop in itertools.pairwise(sorted({0, *cuts, len(held)})):
+        rows = held[start:stop]
+        score, information, variance = (
+            total_of(*each) for each in zip(*loss.map(sums, rows, fit.point), strict=True)
+        )
+        pull = ridge * (rows.total / fit.total)
+        share = whitened(information.with_diagonal(pull))
+        parts.append(((score - pull * fit.point) @ white, share, whitened(variance), start))
+    older = (
+        0 * identity
+        if absorbed is None
+        else whitened(absorbed.information) * dispersion * held.total / len(held)
+    )
+    for i in (i for i, part in enumerate(parts) if part[3] in cuts):
+        score, share, own = (sum(part[k] for part in parts[i:]) for k in range(3))
+        rest, others = identity - share, older + sum(part[2] for part in parts[:i])
+        score = score - share @ (loss.score(fit) @ white)  # The fit was only approached.
+        variance = (
+            rest @ own @ rest
+            + share @ others @ share
+            + 1e-3 * dispersion * identity * held.total / len(held)
+        )
+        if score @ np.linalg.solve(variance, score) > _limit(len(score)):
+            return True
+    return False
 
 
 @cache

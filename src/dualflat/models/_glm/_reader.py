@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualflat._batch import BOOLEAN, Batch, Key
+from dualflat._kernels.threads import read_ahead
 from dualflat._types import Flags, Floats
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source, locate
@@ -145,10 +146,14 @@ class Reader:
         table = open_table(X, row_width=self.layout.width, sparse=True)
         outcome, given, dtype = self._outcome(table, y)
         extra, seen = list(outcome.columns) if outcome else [], 0
-        for batch in self._batches(
+        batches = self._batches(
             table, self.roles, extra, sample_weight, closed=learn and self.is_closed
+        )
+        searched = ((b, None if is_complete else complete_rows(b, threads)) for b in batches)
+        for batch, kept in read_ahead(
+            searched, lambda pair: threads > 1 and pair[0].values.size > 2**18
         ):
-            kept, own = None if is_complete else complete_rows(batch, threads), None
+            own = None
             if given is not None:
                 if len(given) < seen + len(batch):
                     raise ValueError(f"y has {len(given)} entries, but X has more rows.")

@@ -126,6 +126,10 @@ class Stream:
         return None if self.working is None else self.working.point
 
     @property
+    def _is_watching(self) -> bool:
+        return not self.has_drifted and self.half_life is None
+
+    @property
     def _held_rows(self) -> int:
         return sum(map(len, self.held))
 
@@ -167,10 +171,10 @@ class Stream:
 
     def _step(self, rows: Rows) -> None:
         """Let go of a block's pinned rows in one natural gradient step, and hold the rest."""
-        working, suspect = self.working, None
+        working, suspects = self.working, 0
         if working is None:
             self.held += (rows.copy(),)
-            self._refit(None)
+            self._refit(0)
             return
         loose = self._loose(rows, working)
         pinned_rows = rows[~loose] if loose.any() else rows
@@ -179,26 +183,31 @@ class Stream:
         block = total_of(self.recent, pinned, rest)
         is_opening = self.absorbed is None and self.half_life is None
         self.recent = block if is_opening else None  # A run of small blocks shows drift sooner.
-        if self._is_surprising(block, working):
-            suspect = join((*self.held[1:], rows)) if is_opening else rows
+        joint = working + block if block.is_finite else None
+        factor = joint and self.loss.factor(joint)
+        if (
+            joint is None
+            or factor is None
+            or self._is_surprising(block, working, factor.decrement(self.loss.score(joint)))
+        ):
+            suspects = len(rows) + is_opening * (self._held_rows - self.fitted_rows)
             loose = np.ones(len(rows), dtype=bool)
         elif pinned is not None:
             self._let_go(pinned, working.total)
-            working += pinned
-            factor = self.loss.factor(working)
+            working = joint if block is pinned else working + pinned
+            factor = factor if block is pinned else self.loss.factor(working)
             self.working = working.moved(working.point + factor.solve(self.loss.score(working)))
             self.probes = (
                 factor.probes() if self.held or factor.aliased.size or loose.any() else None
             )
         if loose.any():
             self.held += (rows[loose],)
-        is_watching = suspect is not None and not self.has_drifted and self.half_life is None
         is_stale = (
             self._held_rows >= 1.5 * self.fitted_rows or self.totals.rows >= 2 * self.fitted_at
         )
         is_full = sum(rows.cells for rows in self.held) > self._room(MOST_CELLS)
-        if self.held and (is_watching or is_stale or is_full):
-            self._refit(suspect if is_watching else None)
+        if self.held and ((suspects and self._is_watching) or is_stale or is_full):
+            self._refit(suspects)
 
     def _loose(self, rows: Rows, working: Quadratic) -> Flags:
         if self.absorbed is None or rows.total > 0.3 * working.total:
@@ -217,11 +226,7 @@ class Stream:
     def _looseness(self, rows: Rows, working: Quadratic, probes: Floats) -> Floats:
         return self.loss.looseness(rows, working, probes, self.loss.dispersion(working))
 
-    def _is_surprising(self, block: Quadratic, working: Quadratic) -> bool:
-        if not block.is_finite:
-            return True
-        joint = working + block
-        decrement = self.loss.factor(joint).decrement(self.loss.score(joint))
+    def _is_surprising(self, block: Quadratic, working: Quadratic, decrement: float) -> bool:
         each = max(working.pearson / max(working.total, TINY), self.loss.response.dispersion or 0.0)
         return is_surprising(
             self.loss, block, decrement, each * self.totals.seen / self.totals.rows
@@ -231,14 +236,17 @@ class Stream:
         self.absorbed = total_of(self.absorbed, expansion)
         self.leverage += self.size * expansion.total / (others + expansion.total)
 
-    def _refit(self, suspect: Rows | None) -> None:
-        """Fit the held rows exactly, and let go of those that are now pinned."""
+    def _refit(self, suspects: int) -> None:
+        """Fit the held rows, test the last few for drift, and let go of those now pinned."""
         held = join(self.held).widened(self.size - self.loss.coordinates.lead)
         solution = self.approach(held)
         self.loss, self.working = solution.loss, solution.fit
         self.probes = self.recent = None
-        if suspect is not None:
-            self.has_drifted = has_drifted(self.loss, suspect, solution.fit)
+        cuts = [len(held) - suspects] if suspects else []
+        if self.absorbed is None and self.fitted_at:  # Every row is here, in order.
+            cuts += [len(held) // 2, 3 * len(held) // 4]
+        if cuts and self._is_watching:
+            self.has_drifted = has_drifted(self.loss, held, cuts, self.absorbed, solution.fit)
         if self.absorbed is not None or held.cells >= self._room(OPENING_CELLS):
             held = self._release(held, solution.fit)
         self.held = (held,) if len(held) else ()
@@ -247,6 +255,8 @@ class Stream:
     def _release(self, held: Rows, working: Quadratic) -> Rows:
         looseness = self._looseness(held, working, self.loss.factor(working).probes())
         stays = looseness > _PINNED
+        if stays.mean() < 0.1 and looseness.max() < 4 * _PINNED:  # Not worth the watching.
+            stays[:] = False
         room = len(held) * self._room(MOST_CELLS) // held.cells
         if len(held) > room and stays.sum() > room // 2:
             stays[np.argsort(looseness, kind="stable")[: len(held) - room // 2]] = False
