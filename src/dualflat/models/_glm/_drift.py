@@ -66,7 +66,7 @@ def has_drifted(
         else whitened(absorbed.information) * dispersion * held.total / len(held)
     )
     for i in (i for i, part in enumerate(parts) if part[3] in cuts):
-        score, share, own = (sum(part[k] for part in parts[i:]) for k in range(3))
+        score, share, own = (total_of(*(part[k] for part in parts[i:])) for k in range(3))
         rest, others = identity - share, older + sum(part[2] for part in parts[:i])
         score = score - share @ (loss.score(fit) @ white)  # The fit was only approached.
         variance = (
