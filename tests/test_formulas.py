@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from regressions import all_values
 from typer.testing import CliRunner
 
-from dualflat import GLM
+from dualflat import GLM, CollinearityWarning
 from dualflat.cli import _app
 
 
@@ -63,6 +63,8 @@ def test_the_columns_are_formulaics(terms, table):
             "y ~ I(g == 'a') + I(2 < x <= 5)",
             "y ~ where(g != 'a', 0, 1) + I(1 * ((x > 2) & (x <= 5)))",
         ),
+        ("y ~ I(k == 1 & x > 4 | !(x < 8))", "y ~ I(maximum((k == 1) * (x > 4), x >= 8))"),
+        ("y ~ (I((x + 1)^2) + g)^2", "y ~ square(x + 1) * g"),
         ("y ~ x + offset(2 * k)", "y - 2 * k ~ x"),
         ("y ~ . - g - h - k", "y ~ x + Q('größe in m')"),
     ],
@@ -131,6 +133,8 @@ def test_an_unseen_level_is_named(table):
         ("y ~ (x + g + h + k) ** 40", "too many terms"),
         ("y ~ C(x):C(`größe in m`)", "limit is 10,000"),
         ("y ~ C(g, Treatment('q'))", "baseline 'q'"),
+        ("y ~ x + y", "on both sides"),
+        ("y ~ C(k + 1e17)", "cannot be told apart"),
         ("~ x", "requires y"),
     ],
 )
@@ -144,6 +148,30 @@ def test_a_formula_runs_no_code(side, table, tmp_path):
     with pytest.raises(ValueError, match="not allowed"):
         GLM(formula=side.format(f"I(open({str(tmp_path / 'made')!r}, 'w'))")).fit(table)
     assert not list(tmp_path.iterdir())
+
+
+def test_dates_and_a_stray_cell_are_not_silently_categories(table):
+    table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table["x"].round(), "D")
+    table["n"] = table["x"].round().astype(str).where(table.index > 0, ".")
+    for column, reason in (("day", "dates"), ("n", "the text '.'")):
+        with pytest.warns(
+            UserWarning, match=f"{column} is taken as a category, as it holds {reason}"
+        ):
+            GLM(formula=f"y ~ {column}").fit(table)
+        GLM(formula=f"y ~ C({column})").fit(table)
+
+
+def test_a_y_beside_the_formula_must_agree(table):
+    GLM("bernoulli", formula="h ~ x").fit(table, table["h"])
+    with pytest.raises(ValueError, match="differs from the formula"):
+        GLM("bernoulli", formula="h ~ x").fit(table, table["h"][::-1])
+
+
+def test_a_cell_that_was_never_seen_has_no_interval(table):
+    with pytest.warns(CollinearityWarning):
+        model = GLM(formula="y ~ g * h").fit(table.query("g != 'a' or h != 'v'"))
+    ends = model.predict_interval({"g": ["a", "a", "c"], "h": ["v", "u", "v"]})
+    assert np.isfinite(ends).tolist() == [[False, False], [True, True], [True, True]]
 
 
 def regress(*arguments):

@@ -328,6 +328,51 @@ def test_a_maximum_on_the_edge_warns():
     assert_allclose(all_values(model), [0, y.sum() / x.sum()], atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [("poisson", "identity"), ("poisson", "sqrt"), ("bernoulli", "identity"), ("bernoulli", "log")],
+)
+def test_a_link_with_an_edge_reaches_the_constrained_maximum(family, link, seed):
+    rng = R(seed)
+    x = rng.uniform(0, 1, (80, 2))
+    y = (
+        rng.poisson(0.02 + 3 * x[:, 0] ** 4)
+        if family == "poisson"
+        else 1 * (rng.random(80) < 0.05 + x[:, 0])
+    )
+    design, mean = (
+        sm.add_constant(x),
+        {"identity": np.asarray, "sqrt": np.square, "log": np.exp}[link],
+    )
+    law = stats.poisson if family == "poisson" else stats.bernoulli
+    low, high = (
+        (-np.inf, -1e-9) if link == "log" else (1e-9, np.inf if family == "poisson" else 1 - 1e-9)
+    )
+    best = optimize.minimize(
+        lambda b: -law.logpmf(y, mean(np.clip(design @ b, low, high))).sum(),
+        [-0.5 if link == "log" else 0.5, 0, 0],
+        constraints=optimize.LinearConstraint(design, low, high),
+        method="SLSQP",
+        tol=1e-12,
+    )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = GLM(family, link=link).fit(x, y)
+    eta = design @ best.x
+    assert [w.category for w in caught] == [BoundaryWarning] * bool(
+        min(eta.min() - low, high - eta.max()) < 1e-5
+    )
+    assert_allclose(all_values(model), best.x, atol=1e-3)
+    assert_allclose(model.loglik_, -best.fun, atol=1e-4)
+
+
+def test_a_baseline_of_zeros_is_on_the_edge():
+    with pytest.warns(BoundaryWarning, match="edge"):
+        GLM("poisson", link="identity", formula="y ~ g").fit(
+            {"g": list("aabbcc"), "y": [0, 0, 3, 4, 7, 8]}
+        )
+
+
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gamma", "gaussian"])
 @pytest.mark.parametrize("by", ["outcome", "column"])
 def test_fit_is_exact_in_any_order(family, by, rng, request):

@@ -215,3 +215,24 @@ def test_a_stream_warns_when_its_errors_are_read():
     with warnings.catch_warnings(record=True, action="always") as caught:
         model.summary()
     assert [warning.category for warning in caught] == [SeparationWarning, CollinearityWarning]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial:0.5", "gamma"])
+def test_a_skewed_column_in_a_wrong_model_is_near_or_warns(family, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300_000, 8))
+    X[:, 1] = np.exp(1.5 * X[:, 1])
+    y = rng.gamma(2, X[:, 1] ** 0.3) if family == "gamma" else rng.poisson(np.sqrt(X[:, 1]))
+    exact = GLM(family).fit(X, y)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = streamed(GLM(family), X, y, 5000)
+        distance = np.max(np.abs(all_values(model) - all_values(exact)) / all_errors(model))
+    assert "Use fit" in str(caught[0].message) if family == "poisson" else distance < 0.15
+
+
+def test_a_half_life_says_when_it_lags(rng, small_buffers):
+    X, y = draw("poisson", rng, 40_000)
+    assert "drifted" not in str(streamed(GLM("poisson", half_life=5000), X, y, 1000).summary())
+    X[30_000:] *= -1
+    assert "drifted" in str(streamed(GLM("poisson", half_life=5000), X, y, 1000).summary())

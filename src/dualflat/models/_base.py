@@ -1,6 +1,7 @@
 """What the estimators share: their columns, and the scores that follow from a log density."""
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -137,3 +138,13 @@ def as_generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
     return np.random.default_rng(random_state)
+
+
+def check_passes(max_passes: Any, tol: Any) -> None:
+    """Refuse a limit on the passes of an exact fit, or a tolerance, that makes no sense."""
+    if not isinstance(tol, Real) or not 0 < float(tol) < np.inf:
+        raise ValueError(f"tol is {tol!r}, but it must be a positive number.")
+    if max_passes is not None and not (isinstance(max_passes, Integral) and int(max_passes) >= 1):
+        raise ValueError(
+            f"max_passes is {max_passes!r}, but it must be a whole number from 1 up, or None."
+        )

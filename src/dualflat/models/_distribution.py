@@ -17,7 +17,7 @@ from dualflat.data._source import Source, require_weight
 from dualflat.data._tables import refuse_ambiguous_row
 from dualflat.models._base import DensityModel, as_generator
 from dualflat.models._fitted import Fitted
-from dualflat.models._forgetting import check_half_life
+from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
 from dualflat.models._intervals import critical_value
 from dualflat.models._opening import is_auto, left_out_notes, open_parts
 from dualflat.models._parts import by_part
@@ -124,11 +124,7 @@ class Distribution(DensityModel):
         """
         if not isinstance(other, Distribution):
             raise TypeError(f"Only a Distribution can be merged, not a {type(other).__name__}.")
-        if self.half_life is not None or other.half_life is not None:
-            raise ValueError(
-                "Models that forget cannot be merged, since the result would depend on the order "
-                "in which their rows arrived. Pass all the rows to one model's partial_fit."
-            )
+        refuse_forgetful_merge(self.half_life, other.half_life)
         theirs = other._state
         if theirs is None:
             return self

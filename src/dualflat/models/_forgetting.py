@@ -1,7 +1,8 @@
 """Forgetting: how much each row counts, once later rows have come."""
 
 import math
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,9 @@ class Weighted(Protocol):
 
     @property
     def repeats(self) -> Floats: ...
+
+
+Piece = TypeVar("Piece", bound=Weighted)
 
 
 def check_half_life(half_life: float | None) -> None:
@@ -42,3 +46,29 @@ def fading(batch: Weighted, half_life: float | None) -> tuple[RowWeights | None,
         np.exp(-r * age) * np.expm1(-r * repeats) / math.expm1(-r) for r in (rate, 2 * rate)
     )
     return RowWeights(count, variance), math.exp(-rate * later[0])
+
+
+def as_of_last(
+    pieces: Iterable[Piece], half_life: float | None, total: float
+) -> Iterator[tuple[Piece, RowWeights | None]]:
+    """Yield each piece with its rows' weights at the end of them all, which weigh `total`."""
+    later = total
+    for piece in pieces:
+        later -= float(piece.repeats.sum())
+        weights = fading(piece, half_life)[0]
+        if weights is not None and half_life is not None:
+            factor = 0.5 ** (max(later, 0.0) / half_life)
+            weights = RowWeights(weights.mass * factor, weights.variance * factor**2)
+        yield piece, weights
+    if abs(later) > 1e-9 * total:
+        raise ValueError(
+            "The rows changed from one pass to the next. Fit on a copy that stays as it is."
+        )
+
+
+def refuse_forgetful_merge(*half_lives: float | None) -> None:
+    if any(half_life is not None for half_life in half_lives):
+        raise ValueError(
+            "Models that forget cannot be merged, since the result would depend on the order "
+            "in which their rows arrived. Pass all the rows to one model's partial_fit."
+        )

@@ -7,13 +7,14 @@ mostly zero, are sparse. A level that comes late adds columns at the end, and mo
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
 
-from dualflat._batch import Batch, Key, Levels
+from dualflat._batch import Batch, Key, Levels, is_number
 from dualflat._types import Indices
 from dualflat.data.formula._cells import Cells
 from dualflat.data.formula._functions import Basis, Labels
@@ -35,6 +36,9 @@ class Plain:
             self._dense, self._rest = np.flatnonzero(full), np.flatnonzero(~full)
         self.order: Indices = np.argsort(np.concatenate([self._dense, self._rest]))
         """For each name, the place of its column."""
+
+    def suspects(self, categories: Collection[Key]) -> list[tuple[str, str]]:
+        return []
 
     def grown(self, cells: Cells) -> "Plain":
         return self
@@ -76,6 +80,20 @@ class Coded:
         grown._levels, grown._places = levels, dict(self._places)
         grown._lay_out()
         return grown
+
+    def suspects(self, categories: Collection[Key]) -> list[tuple[str, str]]:
+        """Name the text columns that were hardly meant as categories, each with the reason."""
+        found = []
+        for j, levels in self._levels.items():
+            factor = self._factors[j]
+            if factor.function or len(levels) < 6 or next(factor.columns) in categories:
+                continue
+            words = [level for level in levels if not is_number(level)]
+            if all(re.match(r"\d{4}-\d\d-\d\d", str(level)) for level in levels):
+                found.append((factor.text, "dates"))
+            elif 0 < len(words) <= len(levels) / 5:
+                found.append((factor.text, f"the text {words[0]!r} among its numbers"))
+        return found
 
     @property
     def is_sorted(self) -> bool:

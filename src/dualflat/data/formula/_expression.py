@@ -22,8 +22,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: np.power,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
-    ast.BitAnd: np.logical_and,
-    ast.BitOr: np.logical_or,
     ast.And: np.logical_and,
     ast.Or: np.logical_or,
     ast.Invert: np.logical_not,
@@ -60,12 +58,12 @@ class Expression:
 
         def plain(match: re.Match[str]) -> str:
             if match[0][0] != "`":
-                return "**" if match[0] == "^" else match[0]
+                return match[0]
             names[f"_quoted_{len(names)}_"] = match[0][1:-1]
             return f" _quoted_{len(names) - 1}_ "
 
         try:
-            tree = ast.parse(re.sub(rf"{QUOTED}|\^", plain, text).strip(), mode="eval").body
+            tree = ast.parse(re.sub(QUOTED, plain, text).strip(), mode="eval").body
         except (SyntaxError, RecursionError, MemoryError):
             raise ValueError(
                 f"{text!r} in the formula cannot be read. Put a column's name in backticks if it "

@@ -57,6 +57,8 @@ def as_labels(value: Any) -> Labels:
     numbers = as_numbers(value)
     if not np.isfinite(numbers).all():
         raise ValueError("a level is not a finite number. Correct the value.")
+    if np.abs(numbers).max(initial=0) >= 2**53:
+        raise ValueError("numbers so large cannot be told apart as levels. Convert them to text.")
     if numbers.size and 0 <= numbers.min() <= numbers.max() < 2**12:
         codes = numbers.astype(np.intp)
         if (codes == numbers).all():  # Small whole numbers need no sorting.

@@ -11,6 +11,7 @@ from dualflat.data.formula._expression import QUOTED, Expression
 Block = tuple[tuple[int, bool], ...]
 """Some columns of a design: the factors that are multiplied, and if each loses its baseline."""
 
+_SPELLINGS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or ", "!": " not "}
 _LONGEST = 100_000  # Characters.
 _MOST_PRODUCTS = 100_000
 
@@ -43,11 +44,15 @@ class Terms:
         outcome = None
         if left:  # As in R, the left side is arithmetic.
             bare = left[1:-1] if left[0] + left[-1] == "{}" else left
-            outcome = Expression.column(left, left) if left in available else Expression.parse(bare)
+            outcome = (
+                Expression.column(left, left)
+                if left in available
+                else Expression.parse(_as_python(bare, 1))
+            )
         taken = set(outcome.columns) if outcome else set()
         factors: dict[str, Expression] = {}
         products, offsets, constant = [], [], False
-        for term in _parsed(right, [key for key in available if key not in taken]):
+        for term in _parsed(_as_python(right, 0), [key for key in available if key not in taken]):
             parts = [_expression(factor) for factor in term.factors if not _is_one(factor)]
             if len(parts) == 1 and parts[0].function == "offset":
                 offsets.append(parts[0])
@@ -57,6 +62,10 @@ class Terms:
             constant |= not parts
         index = {text: j for j, text in enumerate(factors)}
         for factor in factors.values():
+            if outcome is not None and factor.tree == outcome.tree:
+                raise ValueError(
+                    f"{factor.text} is on both sides of the formula. Remove it from the right."
+                )
             if factor.function in ("offset", "cbind") or not any(True for _ in factor.columns):
                 raise ValueError(f"{factor.text} cannot be a term, or part of one. Remove it.")
         return cls(
@@ -99,6 +108,21 @@ class Terms:
 def feature_name(key: Key) -> str:
     """Name a column. Those of an array are x0, x1, …, as in scikit-learn."""
     return key if isinstance(key, str) else f"x{key}"
+
+
+def _as_python(text: str, depth: int) -> str:
+    """Inside calls, respell ^, &, | and ! so that they bind as they do in R."""
+    calls: list[bool] = [True] * depth
+
+    def respelt(match: re.Match[str]) -> str:
+        token = match[0]
+        if token[0] not in "`'\"" and token[-1] in "({":
+            calls.append(token != "(")
+        elif token in ")}":
+            del calls[-1:]
+        return _SPELLINGS.get(token, token) if any(calls) else token
+
+    return re.sub(rf"{QUOTED}|\w?\(|[{{}})^]|&&?|\|\|?|!(?!=)", respelt, text)
 
 
 def _parsed(text: str, available: Sequence[Key]) -> Any:

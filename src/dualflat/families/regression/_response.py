@@ -82,6 +82,15 @@ class Response(ABC):
         """Return a mean for each row that is near its outcome, and inside the range."""
         return y
 
+    @property
+    def has_edge(self) -> bool:
+        """Whether a finite η can put the mean on an end of its range where outcomes can lie."""
+        return False
+
+    def slack(self, eta: Floats) -> Floats:
+        """Return how far η is from such an edge."""
+        return eta
+
     def unit(self, eta: Any, dispersion: float) -> Any:
         """Return the change in η over which the loss is far from quadratic."""
         return np.abs(eta) if self.link.has_units else 1.0

@@ -70,6 +70,10 @@ class _PositiveMean(Response):
 class _Counts(_PositiveMean):
     links, has_events = ("log", "identity", "sqrt"), True
 
+    @property
+    def has_edge(self) -> bool:
+        return self.link.has_units
+
     def saturated(self, y: Floats, prior: Any, dispersion: float) -> Floats:
         return np.asarray(prior * super().saturated(y, prior, dispersion))
 
@@ -110,7 +114,8 @@ class NegativeBinomialResponse(_Counts):
     def deviance(self, y: Any, mean: Any) -> Floats:
         residual, size = y - mean, self._size
         own = y * _log_ratio(residual * (size / (y + size)), mean)
-        return np.asarray(2 * (own - size * _log_ratio(residual, mean + size)))
+        rest = np.log1p(np.abs(residual) / (np.minimum(y, mean) + size)) * np.sign(residual)
+        return np.asarray(2 * (own - size * rest))
 
     def variance_growth(self, eta: Floats) -> Any:
         return self.link.growth(eta) * (2 - 1 / self._variance_ratio(self.link.mean(eta)))
@@ -184,6 +189,13 @@ class BinomialResponse(Response):
             loss = -y * log_mean - (1 - y) * log_rest
             score, information = y * up - (1 - y) * down, up * down
         return Terms(2 * (loss - self._entropy(y)), score, information)
+
+    @property
+    def has_edge(self) -> bool:
+        return self.link.name in ("log", "identity")
+
+    def slack(self, eta: Floats) -> Floats:
+        return np.minimum(eta, 1 - eta) if self.link.has_units else -eta
 
     def _entropy(self, y: Floats) -> Any:
         return special.entr(y) + special.entr(1 - y)

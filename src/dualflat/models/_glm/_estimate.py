@@ -6,7 +6,9 @@ import numpy as np
 from scipy import special
 
 from dualflat._types import Floats, Indices
+from dualflat.families._base import TINY
 from dualflat.models._glm._newton import Ending, Solution, lengths
+from dualflat.models._glm._quadratic import Quadratic
 from dualflat.models._glm._reader import Reader
 from dualflat.models._glm._stream import Stream
 from dualflat.models._intervals import critical_value
@@ -33,15 +35,20 @@ class Estimate:
         self.half_life, self.has_drifted = stream.half_life, stream.has_drifted
 
         factor = loss.factor(fit, order)
-        null = factor.null(factor.repeated)
-        self.point = fit.point - null @ fit.point[factor.repeated]
-        self.point[factor.repeated] = 0.0
+        runaways = np.zeros(len(order), bool) if solution.runaways is None else solution.runaways
+        aliased = factor.aliased[~runaways[factor.aliased]]
+        is_repeated = factor.norms[aliased] > 0
+        null, repeated = factor.null(aliased), aliased[is_repeated]
+        self.point = fit.point - null[:, is_repeated] @ fit.point[repeated]
         self.values = loss.coordinates.outward(self.point)[order]
-        self.runaways = (
-            np.zeros(len(order), bool) if solution.runaways is None else solution.runaways[order]
-        )
-        self.aliased = np.isin(order, factor.aliased) & ~self.runaways
-        self.partners = self._partners(factor.repeated, null, factor.norms)
+        self.runaways, self.aliased = runaways[order], np.isin(order, aliased)
+        self.partners = self._partners(repeated, null[:, is_repeated], factor.norms)
+        sizes = np.zeros(len(order))
+        sizes[loss.coordinates.dense] = np.abs(loss.coordinates.centre * loss.coordinates.scale)
+        slight = 1e-4 * factor.norms / max(fit.weight, TINY) ** 0.5 + 1e-12 * sizes + 1e-100
+        self.unseen = null / slight[aliased]
+        """A row whose product with one of these is above 1 is unlike any that were fitted."""
+        self.suspects = reader.suspects
 
         white = factor.whitener
         self.rank = factor.kept.size - float(
@@ -61,8 +68,14 @@ class Estimate:
             self.root = root if loss.robust else root * self.dispersion**0.5
             errors = lengths(loss.coordinates.outward(self.root))[order]
         self.errors = np.where(self.aliased, np.nan, np.where(self.runaways, np.inf, errors))
-        self.is_doubtful = not is_exact and (
-            stream.is_strained or self._bias(stream, solution) > 0.5
+        is_approximate = not (is_exact or loss.response.is_quadratic)
+        self.is_doubtful = is_approximate and (
+            stream.is_strained or self._bias(fit, stream.leverage) > 0.5
+        )
+        # Rows stray from where they were expanded by about their leverage, if all is well.
+        strayed = fit.strayed / self.dispersion if is_approximate else 0.0
+        self.has_strayed = (
+            strayed > 10 * (stream.leverage + len(order)) and self._bias(fit, strayed) > 0.1
         )
 
     @property
@@ -120,11 +133,8 @@ class Estimate:
             partners[names[self._order == column][0]] = list(names[involved[self._order]])
         return partners
 
-    def _bias(self, stream: Stream, solution: Solution) -> Any:
+    def _bias(self, fit: Quadratic, strayed: float) -> Any:
         """Estimate, in standard errors, what expanding about unsettled points has cost."""
-        if self.loss.response.is_quadratic:
-            return 0.0
-        fit = solution.fit
         unit = self.loss.response.unit(fit.reach, self.dispersion)
         with np.errstate(all="ignore"):
-            return stream.leverage / 2 * np.sqrt(np.divide(self.dispersion, fit.weight)) / unit
+            return strayed / 2 * np.sqrt(np.divide(self.dispersion, fit.weight)) / unit

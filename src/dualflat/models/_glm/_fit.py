@@ -12,7 +12,7 @@ from dualflat._types import Floats, Indices
 from dualflat.data._layout import Layout
 from dualflat.data._source import require_weight
 from dualflat.data.formula._design import Coded
-from dualflat.models._forgetting import fading
+from dualflat.models._forgetting import as_of_last
 from dualflat.models._glm._coordinates import Coordinates
 from dualflat.models._glm._estimate import Estimate
 from dualflat.models._glm._loss import Loss
@@ -33,6 +33,7 @@ class Settings:
     half_life: float | None
     tol: float
     threads: int
+    seed: int
 
 
 @dataclass
@@ -84,7 +85,12 @@ class State:
             if self.stream is None:
                 coordinates = Coordinates.around(rows, reader.terms.intercept)
                 loss = Loss(
-                    reader.response, coordinates, settings.alpha, settings.robust, settings.threads
+                    reader.response,
+                    coordinates,
+                    settings.alpha,
+                    settings.robust,
+                    settings.threads,
+                    settings.seed,
                 )
                 self.stream = Stream(
                     loss, Totals.none(reader.response, rows), settings.half_life, 0
@@ -176,18 +182,9 @@ def _worst(stream: Stream) -> float:
 
 
 def _as_they_count(pieces: Iterator[Rows], stream: Stream) -> Iterator[Rows]:
-    """Fade each row by all that come after it, and check that they are the same rows as before."""
-    later = stream.totals.seen
-    for rows in pieces:
-        later -= rows.total
-        weights, _ = fading(rows, stream.half_life)
+    """Fade each row by all that come after it."""
+    for rows, weights in as_of_last(pieces, stream.half_life, stream.totals.seen):
         if stream.half_life is not None and weights is not None:
-            rows = replace(rows, weights=weights.mass, squares=weights.variance)
-            rows = remembered(rows.faded(2 ** (-max(later, 0.0) / stream.half_life)))
+            rows = remembered(replace(rows, weights=weights.mass, squares=weights.variance))
         if len(rows):
             yield rows
-    if abs(later) > 1e-9 * stream.totals.seen:
-        raise ValueError(
-            "The rows changed from one pass to the next. Fit on a copy that stays as it is, or "
-            "use max_passes=1."
-        )

@@ -93,10 +93,6 @@ class Factor:
         return result
 
     @property
-    def log_determinant(self) -> float:
-        return 2 * float(np.log(np.abs(self._upper.diagonal())).sum())
-
-    @property
     def inflation(self) -> float:
         """The largest variance inflation factor. The Gram matrix loses that many roundings."""
         return float(((self.whitener * self.norms[:, None]) ** 2).sum(axis=1).max(initial=1.0))
@@ -128,9 +124,9 @@ class Factor:
             vectors -= self.solve(self._information @ vectors)
         return vectors
 
-    def probes(self) -> Floats:
+    def probes(self, seed: int) -> Floats:
         """Return a thin P such that ‖xP‖² is about xᵀJ⁻¹x, and huge for an x of a new kind."""
-        size, rng = len(self.norms), np.random.default_rng(0)
+        size, rng = len(self.norms), np.random.default_rng(seed)
         mixing = np.eye(size) if size <= _PROBES else rng.normal(0, _PROBES**-0.5, (size, _PROBES))
         probes = np.zeros(mixing.shape)
         if self.kept.size:

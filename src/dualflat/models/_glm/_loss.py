@@ -28,6 +28,7 @@ class Loss:
     alpha: float
     robust: bool
     threads: int
+    seed: int
     careful: bool = False  # Whether to use QR in place of the Gram matrix.
     compiled: bool = False  # Whether there have been rows enough to pay for loading the kernels.
 
@@ -36,9 +37,13 @@ class Loss:
         return map_blocks(function, rows, self.coordinates, point, self.threads, self.compiled)
 
     def expand(
-        self, rows: Rows, point: Floats, *, floor: float = 0.0, observed: bool = False
+        self, rows: Rows, point: Floats, *, floor: float = 0.0, is_final: bool = False
     ) -> Quadratic:
-        """Expand the rows' loss about a point. No row's working weight is left below `floor`."""
+        """Expand the rows' loss about a point. No row's working weight is left below `floor`.
+
+        The observed information is a Gram matrix, so a careful loss that is to be kept omits it.
+        """
+        observed = is_final or not self.careful
 
         def one(block: Block) -> Quadratic:
             return self._expand(block, point, block.eta, floor, observed)
@@ -125,7 +130,7 @@ class Loss:
         deviance, score, weights = (times(part, rows.prior) for part in terms)
         weights = np.broadcast_to(weights, eta.shape)
         pearson = score * (score / np.maximum(weights, TINY))
-        meat = excess = slope = None
+        meat, excess, slope = None, None, np.zeros(len(point))
         if self.robust or rows.squares is not None:
             squares = rows.weights if rows.squares is None else rows.squares
             meat = block.sums(
@@ -154,6 +159,7 @@ class Loss:
             rows.total,
             float(weights.sum()),
             float(max(eta.max(), -eta.min())),
+            float(self.response.slack(eta).min()) if self.response.has_edge else np.inf,
             meat,
             excess,
             slope,

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats
 from dualflat.families.regression._responses import BernoulliResponse, choose_response
+from dualflat.models._base import as_generator, check_passes
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._glm._attributes import Attributes
 from dualflat.models._glm._block import Block, map_blocks
@@ -71,6 +72,7 @@ class GLM(Attributes):
     half_life : the number of rows after which a row counts half. None forgets nothing.
     max_passes : the most times that `fit` reads the rows. 1 serves input that cannot be read twice.
     tol : how near `fit` comes to the maximum, in standard errors.
+    random_state : the seed of the estimate by which a stream picks rows to hold. None is 0.
     n_jobs : the number of threads. All cores by default.
     """
 
@@ -90,12 +92,14 @@ class GLM(Attributes):
         half_life: float | None = None,
         max_passes: int | None = None,
         tol: float = 1e-6,
+        random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.family, self.link, self.formula, self.columns = family, link, formula, columns
         self.exposure, self.offset, self.var_weight = exposure, offset, var_weight
         self.fit_intercept, self.alpha, self.robust = fit_intercept, alpha, robust
-        self.half_life, self.max_passes, self.tol, self.n_jobs = half_life, max_passes, tol, n_jobs
+        self.half_life, self.max_passes, self.tol = half_life, max_passes, tol
+        self.random_state, self.n_jobs = random_state, n_jobs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -277,15 +281,7 @@ class GLM(Attributes):
         check_half_life(self.half_life)
         if not isinstance(self.alpha, Real) or not 0 <= float(self.alpha) < math.inf:
             raise ValueError(f"alpha is {self.alpha!r}, but it must be a finite number from 0 up.")
-        if not isinstance(self.tol, Real) or not 0 < float(self.tol) < math.inf:
-            raise ValueError(f"tol is {self.tol!r}, but it must be a positive number.")
-        if self.max_passes is not None and not (
-            isinstance(self.max_passes, Integral) and self.max_passes >= 1
-        ):
-            raise ValueError(
-                f"max_passes is {self.max_passes!r}, but it must be a whole number from 1 up, or "
-                f"None."
-            )
+        check_passes(self.max_passes, self.tol)
         for name in ("fit_intercept", "robust"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(
@@ -298,4 +294,5 @@ class GLM(Attributes):
             half_life,
             float(self.tol),
             thread_count(self.n_jobs),
+            int(as_generator(self.random_state or 0).integers(2**62)),
         )

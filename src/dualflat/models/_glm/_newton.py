@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -14,8 +14,9 @@ from dualflat.models._glm._loss import Loss
 from dualflat.models._glm._quadratic import Quadratic, total_of
 from dualflat.models._glm._rows import Rows
 
-MOST_PASSES = 200
+MOST_PASSES = 400
 _VANISHING = 1e-9  # A decrement so small that a metric which still changes will never settle.
+_MOST_BUMPS = 8
 _GROWTH = 1.3  # A runaway coefficient's variance grows about e times in a step.
 
 
@@ -61,6 +62,7 @@ class Newton:
         self._loss, self._pieces, self._base = loss, pieces, base
         self._size, self._mean, self._worth, self._order = size, mean, worth, order
         self._floor, self._max_passes, self._passes = floor, max_passes, 0
+        self._bumps = 0  # Steps that crossed an edge.
 
     def approach(self, start: Floats | None) -> Solution:
         """Come well within a standard error of the minimum."""
@@ -74,17 +76,37 @@ class Newton:
 
         A start whose deviance is above `worst` is set aside.
         """
+        solution = self._descend(start, tol, worst)
+        if self._bumps < _MOST_BUMPS or self._passes + 20 > self._max_passes:
+            return solution
+        # Steps jam against an edge. Moving each outcome a little towards the mean of all puts a
+        # logarithmic barrier there, which is then lowered.
+        pieces, point, slacks = self._pieces, None, list[float]()
+        for share in 0.1 ** np.arange(1, 9):
+            self._pieces, self._bumps = partial(_softened, pieces, share, self._mean), -MOST_PASSES
+            solution = self._descend(point, 1e-3 * share**0.5, np.inf)
+            point, slacks = solution.fit.point, [*slacks, solution.fit.slack]
+            if solution.ending is not Ending.CONVERGED:
+                break
+        self._pieces = pieces
+        if solution.ending is Ending.CONVERGED and slacks[-1] < 0.9 * slacks[-2]:
+            return replace(solution, ending=Ending.ON_EDGE)
+        return self._descend(point, tol, np.inf)
+
+    def _descend(self, start: Floats | None, tol: float, worst: float) -> Solution:
         before, ending, runaways = None, Ending.UNFINISHED, None
         for site in self._sites(start, worst):
             if before is not None:
                 ending, runaways = _verdict(before, site, tol)
-            if ending is not Ending.UNFINISHED:
+            if ending is not Ending.UNFINISHED or self._bumps >= _MOST_BUMPS:
                 break
             before = site
         fit = site.fit
-        if ending is Ending.CONVERGED or (ending is Ending.UNFINISHED and site.is_near):
+        if ending is Ending.CONVERGED or (
+            ending is Ending.UNFINISHED and site.is_near and not self._loss.response.has_edge
+        ):
             fit = fit.moved(fit.point + site.steps[0])
-        fit = replace(fit, excess=None, pearson_slope=None)
+        fit = replace(fit, excess=None) if self._loss.careful else fit
         return Solution(self._loss, fit, ending, self._passes, runaways)
 
     def _sites(self, start: Floats | None, worst: float) -> Iterator["_Site"]:
@@ -121,7 +143,7 @@ class Newton:
 
     def _lower(self, site: "_Site") -> "_Site | None":
         """Try each direction in full, and then shorter steps along the last."""
-        fit, steps = site.fit, list(site.steps)
+        fit, steps = site.fit, site.steps[: 1 if self._loss.response.has_edge else 2]
         value = self._loss.value(fit)
         rounding = 1e-12 * abs(value) + (site.noise * abs(value)) ** 0.5 + site.noise
         step = steps.pop(0)
@@ -130,6 +152,7 @@ class Newton:
             promised = 2 * float(site.score @ step)
             if trial.is_finite and self._loss.value(trial) <= value - 0.1 * promised + rounding:
                 return self._site(trial)
+            self._bumps += self._loss.response.has_edge and not trial.is_finite
             if steps:
                 step = steps.pop(0)
             elif promised <= EPS * rounding:
@@ -146,7 +169,7 @@ class Newton:
     def _expand(self, point: Floats) -> Quadratic:
         loss, floor = self._loss, self._floor
         return self._sum(
-            lambda rows: loss.expand(rows, point, floor=floor, observed=not floor), point
+            lambda rows: loss.expand(rows, point, floor=floor, is_final=not floor), point
         )
 
     def _sum(self, function: Callable[[Rows], Quadratic], point: Floats | None = None) -> Quadratic:
@@ -210,7 +233,6 @@ def _verdict(before: _Site, now: _Site, tol: float) -> tuple[Ending, Flags | Non
     with np.errstate(all="ignore"):
         growth = np.where(before.deviations > 0, now.deviations / before.deviations, 1.0) ** 2
     growth[growth == 0] = np.inf  # The information has vanished altogether.
-    swelling = now.factor.log_determinant - before.factor.log_determinant
     # The Gram matrix cannot follow a direction whose weight falls far below that of the rest.
     visible = 0.0 if now.fit.information.is_root else 1e-10 * now.fit.weight
     is_flat = before.decrement <= max(
@@ -219,14 +241,18 @@ def _verdict(before: _Site, now: _Site, tol: float) -> tuple[Ending, Flags | Non
     if growth.max(initial=1.0) > _GROWTH:
         is_over = is_flat and now.decrement < before.decrement
         return (Ending.SEPARATED, growth > _GROWTH) if is_over else (Ending.UNFINISHED, None)
-    if is_flat and swelling > np.log(_GROWTH) and now.factor.kept.size == before.factor.kept.size:
-        return Ending.ON_EDGE, None
+    if now.fit.slack < 0.7 * before.fit.slack:
+        return Ending.UNFINISHED, None
     # What is left after the next step is that step, times the rate at which steps now shrink.
     step = (max(now.decrement - now.noise, 0.0) / now.scale) ** 0.5
     rate = min(1.0, step / max((before.decrement / now.scale) ** 0.5, EPS))
     change = float(np.abs(growth - 1).max(initial=0.0)) / 2
     is_done = step * rate <= tol and change * rate <= tol + 100 * EPS * now.factor.inflation
     return Ending.CONVERGED if is_done and step < 0.01 else Ending.UNFINISHED, None
+
+
+def _softened(pieces: Callable[[], Iterable[Rows]], share: float, mean: float) -> Iterator[Rows]:
+    return (replace(rows, y=rows.y + share * (mean - rows.y)) for rows in pieces())
 
 
 def lengths(matrix: Floats) -> Floats:

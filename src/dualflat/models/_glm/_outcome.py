@@ -1,5 +1,6 @@
 """The outcome of a regression: numbers in the family's range, or one of two labels."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from dualflat._batch import BOOLEAN, Batch, concatenate
 from dualflat._types import Floats
 from dualflat.data._tables import open_table
 from dualflat.data.formula._cells import Cells
-from dualflat.data.formula._functions import Basis, Labels
+from dualflat.data.formula._functions import Basis, Labels, compare
 from dualflat.families.regression._response import Response
 from dualflat.families.regression._responses import BernoulliResponse, BinomialResponse
 
@@ -94,6 +95,17 @@ class Classes:
         success = self.labels[1:] or (1,)
         is_coded = getattr(values, "dtype", None) == np.float64 and set(self.labels) <= {0, 1}
         return np.asarray(values if is_coded else _among(values, success), dtype=np.float64)
+
+
+def are_same(given: Any, values: Any) -> bool:
+    """Say whether two readings of an outcome agree."""
+    if isinstance(given, Labels) and isinstance(values, Labels):
+        return bool(np.all(compare(operator.eq, given, values)))
+    return (
+        isinstance(given, np.ndarray)
+        and isinstance(values, np.ndarray)
+        and np.allclose(given, values)
+    )
 
 
 def takes_labels(response: Response, values: Any) -> bool:

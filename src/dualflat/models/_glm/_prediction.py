@@ -33,6 +33,7 @@ def interval(estimate: Estimate, block: Block, alpha: float, is_new: bool) -> Fl
     variance, width = np.zeros(len(eta)), max(_CELLS // len(eta), 1)
     for start in range(0, estimate.root.shape[1], width):
         variance += (block.times(estimate.root[:, start : start + width]) ** 2).sum(axis=1)
+    variance[(np.abs(block.times(estimate.unseen)) > 1).any(axis=1)] = np.inf
     if is_new and response.is_quadratic:
         variance, is_new = variance + estimate.dispersion / prior, False
     reach = estimate.critical_value(alpha) * np.sqrt(variance)
@@ -57,4 +58,5 @@ def interval(estimate: Estimate, block: Block, alpha: float, is_new: bool) -> Fl
 
 
 def _mean(estimate: Estimate, eta: Floats) -> Floats:
-    return np.where(eta == -np.inf, 0.0, estimate.loss.response.link.mean(eta))  # No exposure.
+    link = estimate.loss.response.link
+    return link.mean(eta) if link.has_units else np.where(eta == -np.inf, 0.0, link.mean(eta))

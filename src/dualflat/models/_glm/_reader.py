@@ -22,6 +22,7 @@ from dualflat.families.regression._response import Response
 from dualflat.models._glm._loss import times
 from dualflat.models._glm._outcome import (
     Classes,
+    are_same,
     checked_numbers,
     outcome_values,
     read_outcomes,
@@ -98,6 +99,11 @@ class Reader:
     def names(self) -> tuple[str, ...]:
         assert self.design is not None
         return self.design.names
+
+    @property
+    def suspects(self) -> list[tuple[str, str]]:
+        assert self.design is not None
+        return self.design.suspects(self.categories)
 
     def learn(self, X: Any, y: Any, sample_weight: Any, threads: int) -> Iterator[Rows]:
         """Yield the rows that count. New levels and labels are taken in."""
@@ -238,9 +244,7 @@ class Reader:
         values = None if own is None else outcome_values(own, cells.rows)
         if outcome is not None:
             given, values = values, cells.value(outcome)
-            if isinstance(given, np.ndarray) and not (
-                isinstance(values, np.ndarray) and np.allclose(given, values)
-            ):
+            if given is not None and not are_same(given, values):
                 raise ValueError(f"y differs from the formula's outcome, {name}. Omit y.")
         if takes_labels(self.response, values):
             classes = self.classes.joined(values, dtype, cells, name)

@@ -24,6 +24,7 @@ from dualflat.models._glm._totals import Totals
 OPENING_CELLS = 2**20  # Every row is held until there are this many cells.
 MOST_CELLS = 2**22  # That may be held.
 _PINNED = 0.02  # The variance of η below which a row is let go.
+_REMOTE = 10
 _FORGOTTEN = 1e-200  # Of the newest row's weight.
 
 
@@ -198,7 +199,9 @@ class Stream:
             factor = factor if block is pinned else self.loss.factor(working)
             self.working = working.moved(working.point + factor.solve(self.loss.score(working)))
             self.probes = (
-                factor.probes() if self.held or factor.aliased.size or loose.any() else None
+                factor.probes(self.loss.seed)
+                if self.held or factor.aliased.size or loose.any()
+                else None
             )
         if loose.any():
             self.held += (rows[loose],)
@@ -216,8 +219,17 @@ class Stream:
             factor = self.loss.factor(working)
             if not (self.held or factor.aliased.size or self._is_thin(rows)):
                 return np.zeros(len(rows), dtype=bool)
-            self.probes = factor.probes()
-        return self._looseness(rows, working, self.probes) > _PINNED
+            self.probes = factor.probes(self.loss.seed)
+        return _is_loose(self._looseness(rows, working, self.probes), self._typical(working))
+
+    def _typical(self, working: Quadratic) -> float:
+        """Return the mean looseness of a row, where η has no units."""
+        has_units = self.loss.response.link.has_units
+        return (
+            np.inf
+            if has_units
+            else self.size * self.loss.dispersion(working) / max(working.weight, TINY)
+        )
 
     def _is_thin(self, rows: Rows) -> bool:
         """Say whether a row might be loose though none is held, as after a fit or a long fade."""
@@ -253,9 +265,11 @@ class Stream:
         self.fitted_rows, self.fitted_at = len(held), self.totals.rows
 
     def _release(self, held: Rows, working: Quadratic) -> Rows:
-        looseness = self._looseness(held, working, self.loss.factor(working).probes())
-        stays = looseness > _PINNED
-        if stays.mean() < 0.1 and looseness.max() < 4 * _PINNED:  # Not worth the watching.
+        looseness = self._looseness(held, working, self.loss.factor(working).probes(self.loss.seed))
+        stays = _is_loose(looseness, self._typical(working))
+        if (
+            stays.mean() < 0.1 and not _is_loose(looseness / 4, self._typical(working)).any()
+        ):  # Not worth the watching.
             stays[:] = False
         room = len(held) * self._room(MOST_CELLS) // held.cells
         if len(held) > room and stays.sum() > room // 2:
@@ -266,6 +280,11 @@ class Stream:
             expansion = self.loss.expand(held[~stays] if stays.any() else held, working.point)
             self._let_go(expansion, working.total - expansion.total)
         return held[stays]
+
+
+def _is_loose(looseness: Floats, typical: float) -> Flags:
+    """A row of high leverage is held too: if the model is not quite right, it will move most."""
+    return looseness > min(_PINNED, _REMOTE * typical)
 
 
 def remembered(rows: Rows) -> Rows:

@@ -11,9 +11,9 @@ from dualflat.models._glm._estimate import Estimate
 from dualflat.models._glm._newton import Ending
 
 DRIFT = (
-    "The rows are not exchangeable: they seem sorted, or drifting, and one pass cannot be trusted "
-    "on such rows. Use fit, which is exact in any order; shuffle them; or set half_life to follow "
-    "the drift."
+    "The rows are not exchangeable: they seem sorted, drifting, or swayed by a few extreme ones, "
+    "and one pass cannot be trusted on such rows. Use fit, which is exact in any order; shuffle "
+    "them; or set half_life to follow a drift."
 )
 _EVENTS_EACH = 10  # For each coefficient. With fewer, the normal approximation is poor.
 
@@ -52,6 +52,16 @@ def cautions(estimate: Estimate) -> Iterator[Warning]:
         yield CollinearityWarning(
             f"Collinear columns: {_listed(causes, '; ')}. Each is left out of the fit, and has no "
             "standard error."
+        )
+    if estimate.has_strayed and not estimate.has_drifted and estimate.half_life is None:
+        yield UserWarning(
+            "The coefficients moved so far during the pass that it may be several standard errors "
+            "from the exact fit. Use fit, and check for a skewed column that needs a logarithm."
+        )
+    for name, example in estimate.suspects:
+        yield UserWarning(
+            f"{name} is taken as a category, as it holds {example}. If it is a number, correct or "
+            f"convert it. If not, write C({name}), or give it a categorical type."
         )
     if estimate.totals.has_fractions:
         yield UserWarning(
@@ -149,6 +159,11 @@ def _remarks(estimate: Estimate) -> Iterator[str]:
         yield (
             f"The {held} are too few for the standard errors of {len(estimate.names)} "
             f"coefficients to be trusted."
+        )
+    if estimate.has_strayed and estimate.half_life is not None:
+        yield (
+            "The coefficients have drifted, and older rows count as they looked at the time. So "
+            "this lags by more than its standard errors, and not quite as fit would."
         )
     if estimate.has_drifted:
         yield DRIFT

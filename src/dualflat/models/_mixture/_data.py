@@ -10,7 +10,7 @@ from dualflat._batch import Batch, concatenate
 from dualflat._types import Floats
 from dualflat.data._source import Source, require_weight
 from dualflat.families._summary import RowWeights
-from dualflat.models._forgetting import fading
+from dualflat.models._forgetting import as_of_last
 from dualflat.models._mixture._engine import Engine, Rows
 from dualflat.models._parts import Part
 
@@ -31,16 +31,11 @@ class Reader:
         if self.half_life is None:
             yield from self.source.batches(_BATCH_CELLS)
         else:
-            for batch, weights in self.faded():
-                yield replace(batch, weights=weights.mass)
-
-    def faded(self) -> Iterator[tuple[Batch, RowWeights]]:
-        later = sum(batch.total for batch in self.source.batches(_BATCH_CELLS))
-        for batch in self.source.batches(_BATCH_CELLS):
-            later -= batch.total
-            weights = fading(batch, self.half_life)[0] or RowWeights.repeats(batch.repeats)
-            factor = 1.0 if self.half_life is None else 0.5 ** (later / self.half_life)
-            yield batch, RowWeights(weights.mass * factor, weights.variance * factor**2)
+            total = sum(batch.total for batch in self.source.batches(_BATCH_CELLS))
+            for batch, weights in as_of_last(
+                self.source.batches(_BATCH_CELLS), self.half_life, total
+            ):
+                yield batch if weights is None else replace(batch, weights=weights.mass)
 
 
 @dataclass(frozen=True)
