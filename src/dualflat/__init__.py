@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dualflat.models._glm._model import GLM
     from dualflat.models._glm._summary import SeparationWarning
     from dualflat.models._mixture._model import Mixture
+    from dualflat.models._subspace._model import Subspace
     from dualflat.optimize._minimize import minimize
     from dualflat.optimize._online import OnlineLearner
     from dualflat.optimize._stopping import Status
@@ -27,6 +28,7 @@ __all__ = [
     "OnlineLearner",
     "SeparationWarning",
     "Status",
+    "Subspace",
     "families",
     "geometry",
     "minimize",
@@ -44,6 +46,7 @@ _HOMES = {
     "Mixture": "models._mixture._model",
     "OnlineLearner": "optimize._online",
     "Status": "optimize._stopping",
+    "Subspace": "models._subspace._model",
     "minimize": "optimize._minimize",
     "mixing_weights": "problems._mixing_weights",
 }

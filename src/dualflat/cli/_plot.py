@@ -76,8 +76,9 @@ def _ellipses(axes: Any, model: Any, chosen: list[int]) -> None:
         fit.engine.parts, fit.engine.components, fit.run.state.parts, strict=True
     ):
         deviations = components.deviations(state)
-        if deviations is None or not set(chosen) <= set(part.positions):
+        if "covariance" not in components.params(state) or not set(chosen) <= set(part.positions):
             continue
+        assert deviations is not None
         own, params = [part.positions.index(j) for j in chosen], components.params(state)
         for c, mean in enumerate(params["mean"]):
             full: Floats = (
@@ -106,4 +107,23 @@ def draw_coefficients(model: Any, path: Path) -> None:
     axes.plot(ends.mean(axis=1), places, "o")
     axes.set_yticks(places, [name.replace("$", r"\$") for name in names])
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="coefficient, with its 95% interval")
+    figure.savefig(path, dpi=110)
+
+
+def draw_subspace(model: Any, scores: Floats, path: Path) -> None:
+    """Draw each component's share of the variance, beside some rows' first two scores."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    shares, places = 100 * model.explained_variance_ratio_, np.arange(model.n_components_)
+    left.bar(places, shares, label="each")
+    left.plot(places, shares.cumsum(), "o-", color="C1", label="in all")
+    left.set(xlabel="component", ylabel="share of the variance (%)", ylim=(0, 103))
+    left.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    left.legend()
+    if scores.shape[1] > 1:
+        right.scatter(*scores[:, :2].T, s=8, alpha=0.5)
+        right.set(xlabel="component 0", ylabel="component 1")
+    else:
+        right.hist(scores[:, 0], 40)
+        right.set(xlabel="component 0", ylabel="rows")
     figure.savefig(path, dpi=110)

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from dualflat.cli._shared import Jobs, Json, Weights, outcome, print_json, writing
+from dualflat.cli._shared import (
+    HalfLife,
+    Jobs,
+    Json,
+    MaxPasses,
+    Weights,
+    outcome,
+    print_json,
+    writing,
+)
 
 
 def _column(purpose: str) -> Any:
@@ -31,12 +40,8 @@ def regress(
     sample_weight: Weights = None,
     alpha: Annotated[float, typer.Option(help="The ridge penalty.")] = 0.0,
     robust: Annotated[bool, typer.Option("--robust", help="Give sandwich errors (HC0).")] = False,
-    half_life: Annotated[
-        float | None, typer.Option(metavar="ROWS", help="Let a row count half after so many more.")
-    ] = None,
-    max_passes: Annotated[
-        int | None, typer.Option(help="The most times to read the rows. 1 is approximate.")
-    ] = None,
+    half_life: HalfLife = None,
+    max_passes: MaxPasses = None,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the coefficients, as a picture such as out.png.")
     ] = None,

@@ -29,6 +29,12 @@ Weights = Annotated[
         help="A column that counts each row's repeats.",
     ),
 ]
+HalfLife = Annotated[
+    float | None, typer.Option(metavar="ROWS", help="Let a row count half after so many more.")
+]
+MaxPasses = Annotated[
+    int | None, typer.Option(help="The most times to read the rows. 1 is approximate.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the report.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", help="Threads to use. All cores by default.")]
 

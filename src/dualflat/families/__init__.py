@@ -5,6 +5,7 @@ from dualflat.families._compositions import Beta, Dirichlet
 from dualflat.families._counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
 from dualflat.families._family import Family
 from dualflat.families._gaussian import Gaussian
+from dualflat.families._low_rank import LowRankGaussian
 from dualflat.families._positive import Exponential, Gamma, InverseGaussian, LogNormal
 from dualflat.families._sphere import VonMisesFisher
 from dualflat.families._support import Support
@@ -22,6 +23,7 @@ __all__ = [
     "Geometric",
     "InverseGaussian",
     "LogNormal",
+    "LowRankGaussian",
     "Multinomial",
     "NegativeBinomial",
     "Poisson",

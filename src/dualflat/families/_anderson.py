@@ -8,11 +8,14 @@ from dualflat._types import Floats
 from dualflat.families._summary import ratio
 
 _MEMORY = 20
-_MAX_STEPS = 2000
 
 
 def fixed_point(
-    step: Callable[[Floats], tuple[Floats, float]], point: Floats, units: Floats, tol: float
+    step: Callable[[Floats], tuple[Floats, float]],
+    point: Floats,
+    units: Floats,
+    tol: float,
+    max_steps: int = 2000,
 ) -> tuple[Floats, bool]:
     """Iterate until no entry moves by more than `tol` of its unit, and say whether that happened.
 
@@ -23,7 +26,7 @@ def fixed_point(
     images: list[Floats] = []
     residuals: list[Floats] = []
     steps, idle, least = 0, 0, np.inf
-    while steps < _MAX_STEPS:
+    while steps < max_steps:
         residual = ratio(image - point, units)
         size = np.abs(residual).max()
         least, idle = (size, 0) if size < least else (least, idle + 1)
@@ -35,7 +38,7 @@ def fixed_point(
         for length in (1, 0.25, 0.05, 0) if len(shares) else (1,):
             point = images[-1] + length * jump
             (image, reached), steps = step(point), steps + 1
-            if reached >= value - 1e-14 * abs(value):
+            if reached >= value - 1e-14 * abs(value) or steps == max_steps:
                 break
         if length == 0:
             images, residuals = [], []

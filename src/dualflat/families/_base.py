@@ -322,6 +322,10 @@ class Likelihood(ABC):
         """Share out among components the mean coordinates that are known only in total."""
         return mean
 
+    def _effective_width(self, columns: int) -> int:
+        """Return the width of a full Gaussian that needs about as many rows."""
+        return columns
+
     def _check_width(self, columns: int) -> None:
         """Refuse a number of columns that the family cannot take."""
         if self._row_width() not in (None, 0, columns):

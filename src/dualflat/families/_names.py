@@ -10,6 +10,7 @@ from dualflat.families._compositions import Beta, Dirichlet
 from dualflat.families._counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
 from dualflat.families._family import Family
 from dualflat.families._gaussian import Gaussian
+from dualflat.families._low_rank import LowRankGaussian
 from dualflat.families._positive import Exponential, Gamma, InverseGaussian, LogNormal
 from dualflat.families._sphere import VonMisesFisher
 
@@ -30,8 +31,10 @@ _FAMILIES: dict[str, Callable[..., Family]] = {
     "beta": Beta,
     "dirichlet": Dirichlet,
     "von_mises_fisher": VonMisesFisher,
+    "low_rank_gaussian": LowRankGaussian,
 }
 _NEEDS = {
+    "low_rank_gaussian": "its rank, as in 'low_rank_gaussian:5'",
     "binomial": "its trials, as in 'binomial:10'",
     "negative_binomial": "its dispersion, as in 'negative_binomial:0.5'",
 }

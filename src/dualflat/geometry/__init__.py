@@ -3,6 +3,8 @@
 from dualflat.geometry._base import Geometry
 from dualflat.geometry._box import Box
 from dualflat.geometry._custom import Custom
+from dualflat.geometry._fantope import Fantope
+from dualflat.geometry._grassmannian import Grassmannian
 from dualflat.geometry._laws import check_geometry
 from dualflat.geometry._norms import Euclidean, PNorm
 from dualflat.geometry._positive import Burg, Orthant
@@ -14,7 +16,9 @@ __all__ = [
     "Burg",
     "Custom",
     "Euclidean",
+    "Fantope",
     "Geometry",
+    "Grassmannian",
     "Orthant",
     "PNorm",
     "Product",

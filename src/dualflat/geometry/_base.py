@@ -18,14 +18,17 @@ class Geometry(ABC):
     """A strictly convex potential G, and all that follows from it.
 
     A primal point is called x, and its dual coordinates y = ∇G(x). H is the conjugate of G.
-    Points lie along the last axis, and leading axes are a batch. Results keep the array library,
-    dtype and device of the first argument. For a potential of your own, use `Custom`.
+    Points lie along the last axis (two, for matrices), and leading axes are a batch. Results keep
+    the array library, dtype and device of the first argument. For a potential of your own, use
+    `Custom`.
     """
 
     # The public methods convert their arguments. The private ones, which the subclasses supply
     # and the solvers call, take floating arrays and answer NaN outside the domain.
 
     _rule = "a point must be finite and inside the geometry's domain"
+    _axes = 1  # Of a point.
+    _has_cap = False  # Whether a step can be cut short by a bound that the potential cannot feel.
 
     def potential(self, x: Array) -> Array:
         """Return G(x)."""
@@ -134,6 +137,12 @@ class Geometry(ABC):
         """Return ∇H(y), given a point x close to it from which a search may start."""
         return self._to_primal(xp, y)
 
+    def _locate(self, xp: Namespace, y: Array, near: Array, restrain: bool) -> tuple[Array, Array]:
+        """Return the point with dual coordinates y, and the form of them that is best kept."""
+        y = self._recentre(xp, y)
+        y = self._restrain(xp, y) if restrain else y
+        return self._primal_near(xp, y, near), y
+
     def _reduce(self, xp: Namespace, x: Array, gradient: Array) -> Array:
         """Drop the part of a gradient that no move within the domain can feel."""
         return gradient
@@ -171,7 +180,7 @@ class _Dual(Geometry):
     """A geometry with the roles of its two coordinate systems swapped."""
 
     def __init__(self, primal: Geometry) -> None:
-        self._primal = primal
+        self._primal, self._axes = primal, primal._axes
 
     def __repr__(self) -> str:
         return f"{self._primal!r}.dual"

@@ -42,8 +42,11 @@ def check_geometry(geometry: Any, point: Array, *, random_state: Any = 0) -> dic
     if missing:
         raise TypeError(f"The laws need members that {geometry!r} lacks: {', '.join(missing)}.")
     xp, point = as_array(point)
-    if point.ndim != 1:
-        raise ValueError(f"point has shape {tuple(point.shape)}, but it must be one vector.")
+    if point.ndim != getattr(geometry, "_axes", 1):
+        raise ValueError(
+            f"point has shape {tuple(point.shape)}, but it must be one vector, or one matrix for "
+            f"a geometry of them."
+        )
     eps = epsilon(xp, point)
     with np.errstate(all="ignore"):
         laws = _Laws(geometry, point, np.random.default_rng(random_state))
@@ -66,10 +69,15 @@ class _Laws:
 
     def __init__(self, geometry: Any, point: Array, rng: np.random.Generator) -> None:
         xp, _ = as_array(point)
+        shape, is_complex = tuple(point.shape), xp.isdtype(point.dtype, "complex floating")
+
+        def given(vector: Array) -> Array:
+            entries = np.ascontiguousarray(vector).view(np.complex128) if is_complex else vector
+            return like(xp, entries.reshape(shape), point)
 
         def through_numpy(function: Callable[..., Array]) -> Callable[..., Array]:
             def call(*arrays: Array) -> Array:
-                return _to_numpy(function(*(like(xp, array, point) for array in arrays)))
+                return _to_numpy(function(*map(given, arrays)))
 
             return call
 
@@ -170,4 +178,8 @@ def _imbalance(*terms: Array) -> float:
 
 
 def _to_numpy(x: Array) -> Array:
-    return np.array(x.tolist() if hasattr(x, "tolist") else np.from_dlpack(x), dtype=np.float64)
+    """Return a number, or a real vector: a matrix is laid out flat, and a complex entry is two."""
+    array = np.array(x.tolist() if hasattr(x, "tolist") else np.from_dlpack(x))
+    if array.dtype.kind == "c":
+        return array.astype(np.complex128).ravel().view(np.float64)
+    return array.astype(np.float64).ravel() if array.ndim else array.astype(np.float64)

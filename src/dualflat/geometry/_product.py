@@ -22,6 +22,8 @@ class Product(Geometry):
     def __init__(self, *factors: Geometry, sizes: Sequence[int]) -> None:
         if not factors or not all(isinstance(factor, Geometry) for factor in factors):
             raise TypeError("Product takes geometries, as in Product(a, b, sizes=(3, 2)).")
+        if any(factor._axes != 1 for factor in factors):
+            raise TypeError("Product joins geometries of vectors, and not of matrices.")
         if len(sizes) != len(factors) or any(size < 1 or size != int(size) for size in sizes):
             raise ValueError(
                 f"sizes is {sizes!r}, but it must hold a positive whole number for each of the "

@@ -59,7 +59,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
     def _refuse_changes(self, names: Sequence[str]) -> None:
         """Refuse to go on with a stream under settings that its earlier rows did not have."""
         for name in names:
-            if not np.array_equal(self._fitted_with[name], getattr(self, name)):
+            old, new = self._fitted_with[name], getattr(self, name)
+            if old is not new and not np.array_equal(old, new):
                 raise ValueError(
                     f"{name} has changed since the last batch. Call fit to start again."
                 )
@@ -138,6 +139,11 @@ def as_generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
     return np.random.default_rng(random_state)
+
+
+def as_seed(random_state: Any) -> int:
+    """Return a seed for a search whose result hardly depends on it. None is 0."""
+    return 0 if random_state is None else int(as_generator(random_state).integers(2**62))
 
 
 def check_passes(max_passes: Any, tol: Any) -> None:

@@ -36,8 +36,9 @@ class DualAveraging:
         total, stiffness = self.total + gradient, self._stiffen(gradient)
         if stiffness == 0:
             return replace(self, total=total)  # The point is already the best for this gradient.
+        leap = (self.point, gradient) if self.space.is_curved else (self.centre, total)
         for _ in range(2200):  # Enough doublings to cross the whole range of a float.
-            point = self.space.move(self.centre, total, 1 / stiffness)
+            point = self.space.move(*leap, 1 / stiffness)
             if point is not None:
                 return replace(self, point=point, total=total, stiffness=stiffness)
             stiffness *= 2

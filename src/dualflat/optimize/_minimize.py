@@ -14,8 +14,10 @@ from dualflat.optimize._descent import descend
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._metric import GivenMetric
 from dualflat.optimize._objective import Objective
+from dualflat.optimize._opening import open_space
 from dualflat.optimize._schedule import Schedule, StepSize, as_schedule
-from dualflat.optimize._space import FlatSpace, open_space
+from dualflat.optimize._secant import SecantSteps
+from dualflat.optimize._space import FlatSpace
 from dualflat.optimize._steps import AcceleratedSteps, MirrorSteps, NaturalSteps
 from dualflat.optimize._stopping import Stopping
 from dualflat.optimize._subgradient import subgradient
@@ -126,4 +128,6 @@ def _method(
         return descend(objective, NaturalSteps(space, natural, restrain=restrain), schedule)
     if name == "accelerated" and isinstance(space, FlatSpace):
         return descend(objective, AcceleratedSteps(space, restrain=restrain), schedule)
+    if name == "accelerated" and space.is_curved and schedule is None:
+        return descend(objective, SecantSteps(space), schedule)
     return descend(objective, MirrorSteps(space, restrain=restrain), schedule)

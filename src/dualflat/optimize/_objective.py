@@ -58,7 +58,7 @@ class Objective:
         if self.bounded:
             self.test = "gap"
         elif space.stationarity(start.x, gradient) is not None:
-            self.test = "first-order residual"
+            self.test = space.measure
         else:
             self.test = "gradient mapping"
 
@@ -87,7 +87,8 @@ class Objective:
                 f"The gradient has shape {tuple(gradient.shape)}, but x has shape "
                 f"{tuple(x.shape)}. Return one partial derivative for each entry of x."
             )
-        return value, gradient + 0.0  # The function may write into the same array next time.
+        # A copy, since the function may write into the same array next time.
+        return value, self.space.felt(x, gradient) + 0.0
 
     def probe(self, point: Point) -> Probe | None:
         """Evaluate f at a point. None means that it is not defined there."""

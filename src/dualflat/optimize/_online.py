@@ -7,8 +7,8 @@ import numpy as np
 from dualflat._arrays import Array, first_entry, inner, is_finite, like
 from dualflat._errors import DomainError
 from dualflat.optimize._averaging import DualAveraging
+from dualflat.optimize._opening import open_space
 from dualflat.optimize._schedule import StepSize, as_schedule
-from dualflat.optimize._space import open_space
 
 
 class OnlineLearner:

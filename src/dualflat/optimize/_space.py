@@ -1,9 +1,6 @@
 """What the solvers ask of a geometry, answered for ours and for any object with `step`."""
 
-import math
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from dualflat._arrays import (
     Array,
@@ -32,6 +29,9 @@ class Point(NamedTuple):
 class Space:
     """Any object with `step` and `divergence`, and perhaps `gap` and `inverse_metric`."""
 
+    measure = "first-order residual"  # The name of `stationarity`.
+    is_curved = False  # Whether gradients at different points cannot be added up.
+
     def __init__(self, geometry: Any, example: Array) -> None:
         self.geometry, self._example = geometry, example
         self.xp: Namespace = as_array(example)[0]
@@ -53,6 +53,10 @@ class Space:
         except DomainError:
             return None
         return Point(x) if is_finite(self.xp, x) else None
+
+    def felt(self, x: Array, gradient: Array) -> Array:
+        """Return a gradient as the solvers are to see it."""
+        return gradient
 
     def reduce(self, point: Point, gradient: Array) -> Array:
         """Drop the part of a gradient that no move within the domain can feel."""
@@ -113,10 +117,7 @@ class FlatSpace(Space):
 
     def locate(self, y: Array, near: Point, *, restrain: bool = False) -> Point | None:
         """Return the point with dual coordinates y. None means that there is none."""
-        y = self.geometry._recentre(self.xp, y)
-        if restrain:
-            y = self.geometry._restrain(self.xp, y)
-        x = self.geometry._primal_near(self.xp, y, near.x)
+        x, y = self.geometry._locate(self.xp, y, near.x, restrain)
         return Point(x, y) if is_finite(self.xp, x) and is_finite(self.xp, y) else None
 
     def is_restrained(self, point: Point) -> bool:
@@ -133,7 +134,11 @@ class FlatSpace(Space):
         return inner(self.xp, self.reduce(a, a.y - b.y), a.x - b.x)  # type: ignore[operator]
 
     def gain(self, point: Point, moved: Point, gradient: Array, size: float) -> float:
-        return self.divergence(point, moved) / size
+        gain = self.divergence(point, moved)
+        if self.geometry._has_cap:
+            cut = self.reduce(moved, point.y - size * gradient - moved.y)
+            gain += max(inner(self.xp, cut, moved.x - point.x), 0.0)
+        return gain / size
 
     def natural(self, x: Array, gradient: Array) -> Array:
         return self.geometry._inverse_metric(self.xp, x, gradient)
@@ -147,24 +152,3 @@ class FlatSpace(Space):
 
     def radius(self, point: Point) -> float | None:
         return self.geometry._radius(self.xp, point.x)
-
-
-def open_space(geometry: Any, x0: Array) -> tuple[Space, Point]:
-    """Check a geometry and a start, and return them in the solvers' terms."""
-    if isinstance(geometry, type):
-        raise TypeError(f"geometry is a class. Call it, as in {geometry.__name__}().")
-    missing = [name for name in ("step", "divergence") if not hasattr(geometry, name)]
-    if missing:
-        raise TypeError(
-            f"geometry is {geometry!r}, which lacks {' and '.join(missing)}. "
-            "Take one from dualflat.geometry."
-        )
-    xp, x = as_array(x0)
-    x = (xp.reshape(x, (1,)) if x.ndim == 0 else x) + 0.0  # The caller keeps their own array.
-    if math.prod(x.shape) == 0:
-        raise ValueError("x0 is empty. Give a start with at least one entry.")
-    # A subclass with a step of its own is taken at its word.
-    flat = isinstance(geometry, Geometry) and type(geometry).step is Geometry.step
-    space = (FlatSpace if flat else Space)(geometry, x)
-    with np.errstate(all="ignore"):
-        return space, space.enter(x)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dualflat._batch import Key
@@ -76,7 +77,7 @@ class Terms:
             tuple(offsets),
         )
 
-    @property
+    @cached_property
     def columns(self) -> list[Key]:
         """The columns that a prediction needs."""
         parts = (*self.factors, *self.offsets)

@@ -125,6 +125,15 @@ class Components(ABC):
         """Return the divergence whose mean is the state's spread."""
         return change[..., :0]
 
+    def merge(self, a: Moments, b: Moments) -> Moments:
+        """Pool two sets of sums."""
+        return a.merged(b, self.divergence)
+
+    @property
+    def work(self) -> int:
+        """The products for one row and one component."""
+        return len(self.pairs) + self.columns
+
     def pinned(self, state: Moments) -> Any:
         """Flag, by component and column, a spread that only a floor keeps from being zero."""
         return np.zeros((len(state.weight), self.columns), dtype=bool)

@@ -3,17 +3,21 @@
 from dualflat.families._categorical import Categorical
 from dualflat.families._family import Family
 from dualflat.families._gaussian import Gaussian
+from dualflat.families._low_rank import LowRankGaussian
 from dualflat.families._multivariate import FullGaussian
 from dualflat.families.components._base import Components, Glimpse
 from dualflat.families.components._correlated import CorrelatedComponents
 from dualflat.families.components._exponential import ExponentialComponents
 from dualflat.families.components._gaussian import UncorrelatedComponents
 from dualflat.families.components._labels import LabelComponents
+from dualflat.families.components._low_rank import LowRankComponents
 
 
 def components_for(family: Family, glimpse: Glimpse) -> Components:
     if isinstance(family, FullGaussian):
         return CorrelatedComponents(family, glimpse)
+    if isinstance(family, LowRankGaussian):
+        return LowRankComponents(family, glimpse)
     if isinstance(family, Gaussian):
         return UncorrelatedComponents(family, glimpse)
     if isinstance(family, Categorical):

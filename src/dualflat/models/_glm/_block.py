@@ -140,7 +140,9 @@ def map_blocks(
             return function((CompiledBlock if compiled else Block)(rows[span], coordinates, point))
 
     count = -(-len(rows) // height)
-    count += count % 2 * (count > 1)  # Most machines have an even number of cores.
+    count += (
+        count % 2 * (rows.cells > _BLOCK_CELLS // 2)
+    )  # Most machines have an even number of cores.
     return map_threads(
         work,
         [slice(i * len(rows) // count, (i + 1) * len(rows) // count) for i in range(count)],

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats
 from dualflat.families.regression._responses import BernoulliResponse, choose_response
-from dualflat.models._base import as_generator, check_passes
+from dualflat.models._base import as_seed, check_passes
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._glm._attributes import Attributes
 from dualflat.models._glm._block import Block, map_blocks
@@ -72,7 +72,7 @@ class GLM(Attributes):
     half_life : the number of rows after which a row counts half. None forgets nothing.
     max_passes : the most times that `fit` reads the rows. 1 serves input that cannot be read twice.
     tol : how near `fit` comes to the maximum, in standard errors.
-    random_state : the seed of the estimate by which a stream picks rows to hold. None is 0.
+    random_state : the seed of the estimate by which a stream picks rows to hold.
     n_jobs : the number of threads. All cores by default.
     """
 
@@ -294,5 +294,5 @@ class GLM(Attributes):
             half_life,
             float(self.tol),
             thread_count(self.n_jobs),
-            int(as_generator(self.random_state or 0).integers(2**62)),
+            as_seed(self.random_state),
         )

@@ -68,7 +68,7 @@ class Engine:
     @property
     def features(self) -> int:
         """The work for one row and component, in products."""
-        return sum(len(part.pairs) + part.columns for part in self.components)
+        return sum(part.work for part in self.components)
 
     def columns_of(self, batch: Batch) -> Iterator[tuple[Components, Batch]]:
         for part, components in zip(self.parts, self.components, strict=True):
@@ -162,9 +162,7 @@ class Engine:
     def merge(self, a: State, b: State) -> State:
         """Pool two sets of sums. It is a mirror step from a, of the size of b's share."""
         triples = zip(self.components, a.parts, b.parts, strict=True)
-        return State(
-            a.mass + b.mass, tuple(x.merged(y, part.divergence) for part, x, y in triples), a.k
-        )
+        return State(a.mass + b.mass, tuple(part.merge(x, y) for part, x, y in triples), a.k)
 
     def soften(self, state: State, share: float) -> State:
         pairs = zip(self.components, state.parts, strict=True)

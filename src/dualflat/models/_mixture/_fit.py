@@ -40,8 +40,9 @@ class Fit:
     cautions: tuple[str, ...]
 
 
-def sample_size(k: int, columns: int) -> int:
-    """Return how many rows are enough to find k components."""
+def sample_size(k: int, columns: int, parts: Sequence[Part]) -> int:
+    """Return how many rows are enough to find k components. The parts may not be known yet."""
+    columns = sum(part.family._effective_width(len(part.keys)) for part in parts) or columns
     return int(min(max(2000, 25 * k * (columns + 1)), max(20_000, 3 * k * columns)))
 
 
@@ -54,7 +55,7 @@ def fit(
     young: bool = False,
 ) -> Fit:
     """Fit all the rows. A `young` stream may have fewer rows than components."""
-    size = sample_size(options.largest, len(reader.source.keys))
+    size = sample_size(options.largest, len(reader.source.keys), parts)
     # The starts get their own stream, so that they do not depend on the number of rows.
     sampling, rng = map(np.random.default_rng, rng.integers(2**63, size=2))
     seen = survey(reader, parts, sampling, size, lenient=young)

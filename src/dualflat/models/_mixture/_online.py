@@ -158,7 +158,7 @@ class Holding:
             check(part, batch)
         batch = batch.take(np.flatnonzero(batch.repeats))
         held = concatenate([self.held, batch] if self.held else [batch])
-        enough = sample_size(self.options.largest, len(held.keys))
+        enough = sample_size(self.options.largest, len(held.keys), self.parts)
         # A column that has hardly been seen yet is waited for, though not for ever.
         if len(held) >= enough and (
             len(held) >= 10 * enough or (~np.isnan(held.values)).sum(axis=0).min() >= enough / 10

@@ -1,0 +1,73 @@
+"""What geometries of Hermitian matrices share: a potential that depends on eigenvalues alone."""
+
+import math
+from abc import abstractmethod
+
+import array_api_compat as compat
+
+from dualflat._arrays import Array, Namespace, epsilon, largest
+from dualflat._errors import DomainError
+from dualflat.geometry._base import Geometry
+
+
+class Spectral(Geometry):
+    """Points lie along the last two axes. Only the Hermitian part of an argument counts."""
+
+    _axes = 2
+
+    @abstractmethod
+    def _check_spectrum(self, xp: Namespace, values: Array, name: str) -> None:
+        """Raise a DomainError unless positive eigenvalues, in rising order, are in the domain."""
+
+    def _check(self, xp: Namespace, x: Array, name: str) -> None:
+        if not bool(xp.all(xp.isfinite(x))):
+            raise DomainError(f"{name} has an entry that is not finite. {self._rule}.")
+        if largest(xp, x - hermitian(xp, x)) > epsilon(xp, x) ** 0.5 * largest(xp, x):
+            raise DomainError(f"{name} is not symmetric, or Hermitian. {self._rule}.")
+        values = spectrum(xp, x)[0]
+        if not float(xp.min(values)) > 0:
+            raise DomainError(
+                f"{name} has the eigenvalue {float(xp.min(values)):.3g}. {self._rule}."
+            )
+        self._check_spectrum(xp, values, name)
+
+
+def adjoint(xp: Namespace, x: Array) -> Array:
+    return xp.conj(x).mT if xp.isdtype(x.dtype, "complex floating") else x.mT
+
+
+def real(xp: Namespace, x: Array) -> Array:
+    return xp.real(x) if xp.isdtype(x.dtype, "complex floating") else x
+
+
+def hermitian(xp: Namespace, x: Array) -> Array:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"This geometry takes square matrices, but got shape {tuple(x.shape)}.")
+    return (x + adjoint(xp, x)) / 2
+
+
+def identity(xp: Namespace, x: Array) -> Array:
+    return xp.eye(x.shape[-1], dtype=x.dtype, device=compat.device(x))
+
+
+def trace_product(xp: Namespace, a: Array, b: Array) -> Array:
+    """Return tr(ab), where a or b is Hermitian."""
+    return real(xp, xp.sum(a * b.mT, axis=(-2, -1)))
+
+
+def spectrum(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    """Return rising eigenvalues, and eigenvectors. The first are NaN if x is not finite."""
+    x = hermitian(xp, x)
+    finite = xp.all(xp.isfinite(x), axis=(-2, -1))[..., None]
+    values, vectors = xp.linalg.eigh(xp.where(finite[..., None], x, xp.zeros_like(x)))
+    return xp.where(finite, values, math.nan), vectors
+
+
+def compose(xp: Namespace, values: Array, vectors: Array) -> Array:
+    """Return the matrix with these eigenvalues and eigenvectors."""
+    return hermitian(xp, (vectors * values[..., None, :]) @ adjoint(xp, vectors))
+
+
+def overlaps(xp: Namespace, vectors: Array, others: Array) -> Array:
+    """Return |⟨uᵢ, vⱼ⟩|². A matrix divergence is that of each pair of eigenvalues, so weighted."""
+    return xp.abs(adjoint(xp, vectors) @ others) ** 2

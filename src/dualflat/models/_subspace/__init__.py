@@ -1,0 +1,1 @@
+"""Principal subspaces, learnt by mirror steps on the Grassmannian."""

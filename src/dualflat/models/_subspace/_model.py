@@ -1,0 +1,258 @@
+"""The `Subspace` estimator."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from dualflat._batch import Batch
+from dualflat._kernels.threads import serial_blas, thread_count
+from dualflat._types import Floats
+from dualflat.data._filling import fill_missing
+from dualflat.data._layout import Layout
+from dualflat.data._source import Source, read_matrix, require_weight
+from dualflat.data._tables import open_table, refuse_ambiguous_row
+from dualflat.families._factors import Posterior
+from dualflat.models._base import as_seed, check_passes
+from dualflat.models._forgetting import as_of_last, check_half_life, refuse_forgetful_merge
+from dualflat.models._subspace._attributes import Attributes
+from dualflat.models._subspace._exact import exact_gappy, exact_sketch
+from dualflat.models._subspace._gaps import Gappy
+from dualflat.models._subspace._scatter import map_blocks
+from dualflat.models._subspace._sketch import Sketch
+from dualflat.models._subspace._stream import Stream, checked, counting, has_gaps
+
+_FIXED = ("n_components", "columns", "half_life")
+_MOST_PASSES = 500
+_BATCH_CELLS = 2**23
+
+
+class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  # type: ignore[misc]
+    """Principal component analysis that learns row by row, with gaps, and with no learning rate.
+
+    Each block of rows is one mirror step on the Grassmannian, weighted by the variance seen so far.
+    `partial_fit` stops there, and `fit` goes on to exact PCA or, with missing cells, to the
+    maximum-likelihood probabilistic PCA.
+
+    >>> model = Subspace(1).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(6), model.impute([[9.0, np.nan]]).round(6)
+    (array([[0.6, 0.8]]), array([[ 9., 12.]]))
+
+    Parameters
+    ----------
+    n_components : the dimension of the subspace.
+    columns : the columns to use, by name or position. All by default.
+    half_life : the number of rows after which a row counts half. None forgets nothing.
+    max_passes : the most times that `fit` reads the rows. 1 gives the result of a stream.
+    tol : the relative residual of each component at which `fit` stops.
+    random_state : the seed of the directions that the first rows are searched from. None is 0.
+    n_jobs : the number of threads. All cores by default.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        columns: Any = None,
+        half_life: float | None = None,
+        max_passes: int | None = None,
+        tol: float = 1e-8,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components, self.columns, self.half_life = n_components, columns, half_life
+        self.max_passes, self.tol = max_passes, tol
+        self.random_state, self.n_jobs = random_state, n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Find the exact subspace of these rows. NaN is a missing cell."""
+        state, source = self._open(X, sample_weight)
+        state = self._absorbed(state, source).flushed()
+        require_weight(state.seen)
+        learnt = state.learnt
+        if isinstance(learnt, Gappy) and self.half_life is None and not learnt.sums.counts.all():
+            raise ValueError(
+                f"Column {source.keys[int(learnt.sums.counts.argmin())]!r} has no values: all are "
+                "missing. Leave it out with columns=."
+            )
+        if self.max_passes != 1:
+            state = self._refined(state, source)
+        self._commit(state)
+        if state.converged is False:
+            warnings.warn(
+                f"The subspace did not converge in {state.passes} passes, as when the last "
+                "component and the next have nearly equal variances. Raise max_passes or tol, or "
+                "change n_components.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, of one row or of any number."""
+        if self._state is None:
+            refuse_ambiguous_row(X)
+            state, source = self._open(X, sample_weight)
+        else:
+            self._refuse_changes(_FIXED)
+            state, source = self._state, self._source(X, sample_weight, closed=self.columns is None)
+        return self._commit(replace(self._absorbed(state, source), passes=1, converged=None))
+
+    def merge(self, other: "Subspace") -> Self:
+        """Take in the rows that another model has seen, and return this one."""
+        if not isinstance(other, Subspace):
+            raise TypeError(f"Only a Subspace can be merged, not a {type(other).__name__}.")
+        refuse_forgetful_merge(self.half_life, other.half_life)
+        if other._state is None:
+            return self
+        mine = self._state or other._state
+        if mine.layout.keys != other._layout.keys or {self.n_components, mine.wanted} != {
+            other._state.wanted
+        }:
+            raise ValueError(
+                "The two models differ in their columns or in n_components. Fit every shard in "
+                "the same way."
+            )
+        with serial_blas(), np.errstate(all="ignore"):
+            return self._commit(mine if self._state is None else mine.merged(other._state))
+
+    def transform(self, X: Any) -> Floats:
+        """Return each row's coordinates along the components, after filling any gaps."""
+        return np.concatenate([self._scores(batch) for batch in self._batches(X)])
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """Return the points of the subspace that have these coordinates."""
+        axes = self._axes
+        scores = read_matrix(np.atleast_2d(X) if np.ndim(X) == 1 else X).values
+        if scores.shape[1] != len(axes.components):
+            raise ValueError(
+                f"X has {scores.shape[1]} columns, but it must have one for each of the "
+                f"{len(axes.components)} components."
+            )
+        return np.asarray(scores @ axes.components + axes.mean)
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of X with each missing cell's expected value, given the rest of its row."""
+        mean = self._axes.mean
+        if sparse.issparse(X):
+            raise ValueError("impute gives a dense result. Convert X with X.toarray() first.")
+        for _ in self._batches(X):
+            pass  # Bad cells are refused here, where their rows are known.
+        return fill_missing(
+            X,
+            self._source(X),
+            lambda batch: dict(enumerate((self._on_blocks(self._filled, batch) + mean).T)),
+        )
+
+    def reconstruction_error(self, X: Any) -> Floats:
+        """Return each row's squared distance from the subspace, over its observed cells."""
+        return np.concatenate([self._on_blocks(self._error, batch) for batch in self._batches(X)])
+
+    def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
+        """Return minus the mean reconstruction error."""
+        sums = [
+            (batch.repeats @ self._on_blocks(self._error, batch), batch.total)
+            for batch in self._batches(X, sample_weight)
+        ]
+        error, weight = np.array(sums).sum(axis=0)
+        require_weight(weight)
+        return float(-error / weight)
+
+    def score_samples(self, X: Any) -> Floats:
+        """Return each row's log density under probabilistic PCA. Missing cells are left out."""
+        model = self._axes.model
+        return np.concatenate(
+            [
+                self._on_blocks(lambda x: Posterior(model, x).log_density, batch)
+                for batch in self._batches(X)
+            ]
+        )
+
+    def _scores(self, batch: Batch) -> Floats:
+        components = self._axes.components
+        if sparse.issparse(batch.values) and not has_gaps(batch):
+            return np.asarray(batch.values @ components.T - components @ self._axes.mean)
+        return self._on_blocks(lambda x: self._filled(x) @ components.T, batch)
+
+    def _filled(self, x: Floats) -> Floats:
+        """Return rows less the mean, with their gaps filled."""
+        centred = x - self._axes.mean
+        if (holed := np.isnan(centred).any(axis=1)).any():
+            centred[holed] = Posterior(self._axes.model, x[holed]).filled
+        return centred
+
+    def _error(self, x: Floats) -> Floats:
+        filled, components = self._filled(x), self._axes.components
+        residual = np.where(np.isnan(x), 0.0, filled - filled @ components.T @ components)
+        return np.asarray(np.vecdot(residual, residual))
+
+    def _on_blocks(self, function: Callable[[Floats], Floats], batch: Batch) -> Floats:
+        with serial_blas():
+            return np.concatenate(
+                map_blocks(lambda block: function(block.values), batch, thread_count(self.n_jobs))
+            )
+
+    def _batches(self, X: Any, sample_weight: Any = None) -> Iterator[Batch]:
+        self._axes  # noqa: B018  (a stream's fit is made once, and not by each thread)
+        for batch in self._source(X, sample_weight).batches():
+            batch.numbers("a subspace needs numbers. Correct the value")
+            yield checked(batch)
+
+    def _source(self, X: Any, sample_weight: Any = None, *, closed: bool = False) -> Source:
+        table = open_table(X, row_width=self._layout.width, sparse=True)
+        return self._layout.match(table, sample_weight, "Subspace", closed)
+
+    def _open(self, X: Any, sample_weight: Any) -> tuple[Stream, Source]:
+        check_half_life(self.half_life)
+        check_passes(self.max_passes, self.tol)
+        table = open_table(X, row_width=0, sparse=True)
+        source, wanted = Source.choose(table, self.columns, sample_weight), self.n_components
+        if not isinstance(wanted, Integral) or not 1 <= wanted <= len(source.keys):
+            raise ValueError(
+                f"n_components is {wanted!r}, but with {len(source.keys)} feature(s) it must be a "
+                f"whole number from 1 to {len(source.keys)}."
+            )
+        seed = as_seed(self.random_state)
+        sketch = Sketch.empty(len(source.keys), int(wanted))
+        return Stream(
+            Layout(source.keys, table.keys), int(wanted), self.half_life, seed, sketch
+        ), source
+
+    def _absorbed(self, state: Stream, source: Source) -> Stream:
+        with serial_blas(), np.errstate(all="ignore"):
+            for batch in source.batches(_BATCH_CELLS):
+                state = state.absorb(batch, thread_count(self.n_jobs))
+        return state
+
+    def _refined(self, state: Stream, source: Source) -> Stream:
+        def batches() -> Iterator[Batch]:
+            rows = (
+                own
+                for batch in source.batches(_BATCH_CELLS)
+                if len(own := counting(batch) if state.has_met_gaps else batch)
+            )
+            for batch, weights in as_of_last(rows, self.half_life, state.seen):
+                yield batch if weights is None else replace(batch, weights=weights.mass)
+
+        passes = (self.max_passes or _MOST_PASSES) - 1
+        exact: Any = exact_gappy if isinstance(state.learnt, Gappy) else exact_sketch
+        with serial_blas(), np.errstate(all="ignore"):
+            learnt, passes, converged = exact(
+                state.learnt, batches, state.wanted, self.tol, passes, thread_count(self.n_jobs)
+            )
+        return replace(state, learnt=learnt, passes=passes + 1, converged=converged)
+
+    def _commit(self, state: Stream) -> Self:
+        self._state, self._fitted_with = state, {name: getattr(self, name) for name in _FIXED}
+        return self

@@ -1,0 +1,109 @@
+"""Products with the scatter matrix of some rows, which is itself never formed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from dualflat._batch import Batch
+from dualflat._kernels.threads import map_threads
+from dualflat._types import Floats
+
+Result = TypeVar("Result")
+_BLOCK_CELLS = 2**18  # A block then stays in cache for both of its products.
+
+
+@dataclass(frozen=True)
+class Products:
+    """With y a row less the centre: basis @ Σ w yᵀy, Σ w y, and Σ w y² for each column."""
+
+    image: Floats
+    total: Floats
+    squares: Floats
+
+    def __add__(self, other: "Products") -> "Products":
+        return Products(
+            self.image + other.image, self.total + other.total, self.squares + other.squares
+        )
+
+
+def products(batch: Batch, centre: Floats, basis: Floats, threads: int) -> Products:
+    """Return the products. They are not finite if a cell is missing."""
+
+    def of_dense(block: Batch) -> Products:
+        y = block.values - centre
+        scores = np.empty((len(basis) + 1, len(y)))
+        scores[:-1], scores[-1] = (y @ basis.T).T, 1.0
+        if block.weights is None:
+            sums, squares = scores @ y, np.einsum("ij,ij->j", y, y)
+        else:
+            sums, squares = (scores * block.weights) @ y, block.weights @ np.square(y, out=y)
+        return Products(sums[:-1], sums[-1], squares)
+
+    def of_sparse(block: Batch) -> Products:
+        x: Any = block.values
+        weights, columns = block.repeats, x.shape[1]
+        scores = (
+            np.column_stack([x @ basis.T - basis @ centre, np.ones(len(block))]) * weights[:, None]
+        )
+        sums = (x.T @ scores).T - np.outer(scores.sum(axis=0), centre)
+        each = np.repeat(weights, np.diff(x.indptr))
+        zeros = np.maximum(weights.sum() - np.bincount(x.indices, each, columns), 0.0)
+        stored = np.bincount(x.indices, each * (x.data - centre[x.indices]) ** 2, columns)
+        return Products(sums[:-1], sums[-1], stored + zeros * centre**2)
+
+    x: Any = batch.values
+    # Centring is implicit for a sparse matrix, which costs digits only where a column is full.
+    is_sparse = sparse.issparse(x) and 2 * x.nnz < len(batch) * x.shape[1]
+    height = (
+        max(_BLOCK_CELLS, 2 * basis.size) * len(batch) // (x.nnz + len(batch)) + 1
+        if is_sparse
+        else None
+    )
+    with np.errstate(all="ignore"):
+        first, *rest = map_blocks(
+            of_sparse if is_sparse else of_dense, batch, threads, height, add=True
+        )
+        return sum(rest, first)
+
+
+def map_blocks(
+    function: Callable[[Batch], Result],
+    batch: Batch,
+    threads: int,
+    height: int | None = None,
+    *,
+    add: bool = False,
+) -> list[Result]:
+    """Apply a function to blocks of rows, which are made dense unless their height is given.
+
+    With `add`, runs of results are added as they come, so that few are kept at once.
+    """
+    is_dense, height = height is None, height or max(_BLOCK_CELLS // len(batch.keys), 32)
+    starts = range(0, len(batch), height)
+
+    def one(start: int) -> Any:
+        block = batch.rows(start, start + height)
+        return function(dense(block) if is_dense else block)
+
+    def run(own: range) -> Any:
+        with np.errstate(all="ignore"):
+            return sum(map(one, own[1:]), one(own[0]))
+
+    runs = min(2 * threads, len(starts)) if add else len(starts)
+    return map_threads(
+        run,
+        [starts[i * len(starts) // runs : (i + 1) * len(starts) // runs] for i in range(runs)],
+        threads,
+    )
+
+
+def dense(batch: Batch) -> Batch:
+    x: Any = batch.values
+    return (
+        Batch(x.toarray(), batch.keys, batch.weights, {}, batch.start)
+        if sparse.issparse(x)
+        else batch
+    )

@@ -1,0 +1,202 @@
+"""The state of a `Subspace`, and how rows join it in blocks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualflat._batch import Batch
+from dualflat._kernels.threads import serial_blas
+from dualflat.data._layout import Layout
+from dualflat.models._forgetting import fading
+from dualflat.models._subspace._axes import Axes
+from dualflat.models._subspace._gaps import Gappy
+from dualflat.models._subspace._scatter import dense
+from dualflat.models._subspace._sketch import NotFinite, Sketch
+
+_LARGEST = 1e140
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Every change makes a new state. Rows wait until they are enough for a step."""
+
+    layout: Layout
+    wanted: int
+    half_life: float | None
+    seed: int
+    learnt: Sketch | Gappy
+    waiting: tuple[Batch, ...] = ()
+    rows: int = 0
+    seen: float = 0.0  # The rows' weight, unfaded.
+    squares: float = 0.0  # Of the faded weights, for the effective number of rows.
+    has_met_gaps: bool = False  # Even if only in rows that were left out.
+    passes: int = 1
+    converged: bool | None = None  # None after one pass.
+
+    def absorb(self, batch: Batch, threads: int) -> "Stream":
+        batch.numbers("a subspace needs numbers. Leave the column out with columns=")
+        state, start = self, 0
+        while start < len(batch):
+            least, waited = state._least_rows, sum(map(len, state.waiting))
+            height = max(least - waited, 1) if waited else max(least, state.rows // 4)
+            piece = batch.rows(
+                start, len(batch) if start + height + least > len(batch) else start + height
+            )
+            start += len(piece)
+            if waited + len(piece) < least:
+                state = replace(state, waiting=(*state.waiting, _copied(checked(piece))))
+                continue
+            try:
+                state = state._stepped(
+                    _joined([*state.waiting, checked(piece)]) if waited else piece, threads
+                )
+            except NotFinite:
+                raise ValueError(
+                    "The sums of squares overflow. Divide the weights by one number."
+                ) from None
+        return state
+
+    def merged(self, other: "Stream") -> "Stream":
+        a, b = self.flushed(), other.flushed()
+        if not (a.seen and b.seen):
+            return a if a.seen else replace(b, layout=self.layout, seed=self.seed)
+        if isinstance(a.learnt, Sketch) and isinstance(b.learnt, Sketch):
+            learnt: Sketch | Gappy = a.learnt.merged(b.learnt)
+        else:
+            learnt = self._gappy(a.learnt).merged(self._gappy(b.learnt))
+        return replace(
+            a,
+            learnt=learnt,
+            rows=a.rows + b.rows,
+            seen=a.seen + b.seen,
+            squares=a.squares + b.squares,
+            passes=1,
+            converged=None,
+        )
+
+    def flushed(self) -> "Stream":
+        """Return the state with no row waiting."""
+        with serial_blas(), np.errstate(all="ignore"):
+            return self._stepped(_joined(list(self.waiting)), 1) if self.waiting else self
+
+    @cached_property
+    def axes(self) -> Axes:
+        """The fit so far. Reading it changes nothing that follows."""
+        state = self.flushed()
+        if not state.seen:
+            raise ValueError(
+                "No row so far has a value and a weight above zero. Give one that has."
+            )
+        return Axes.of(
+            state.learnt,
+            self.wanted,
+            state.seen,
+            state.learnt.weight / state.squares * state.learnt.weight,
+        )
+
+    def _gappy(self, learnt: Sketch | Gappy) -> Gappy:
+        rank = min(len(self.layout.keys) - 1, self.wanted + 5)
+        return Gappy.of(learnt, rank) if isinstance(learnt, Sketch) else learnt
+
+    @property
+    def _least_rows(self) -> int:
+        """Rows with gaps need a good start, since their sums are never revised."""
+        rank, is_holed = self.wanted + 10, any(has_gaps(batch) for batch in self.waiting[-3:])
+        if isinstance(self.learnt, Sketch) and not is_holed and self.rows:
+            return 8 * rank
+        opening = max(8 * rank, min(8 * rank**2, 2**22 // len(self.layout.keys)))
+        return opening if self.rows < opening else 8 * rank
+
+    def _stepped(self, block: Batch, threads: int) -> "Stream":
+        if isinstance(self.learnt, Sketch):
+            try:
+                return self._step(block, threads, is_holed=False)
+            except NotFinite:  # The check is left until now, to save a sweep over complete rows.
+                block = counting(checked(block))
+                return replace(self, has_met_gaps=True)._step(
+                    block, threads, is_holed=has_gaps(block)
+                )
+        return self._step(counting(checked(block)), threads, is_holed=True)
+
+    def _step(self, block: Batch, threads: int, *, is_holed: bool) -> "Stream":
+        seen = block.total
+        if not seen:
+            if not is_holed and has_gaps(checked(block)):
+                raise NotFinite
+            return replace(self, waiting=())
+        weights, factor = fading(block, self.half_life)
+        block = block if weights is None else replace(block, weights=weights.mass)
+        learnt, seed = (
+            self.learnt.faded(factor) if factor < 1 else self.learnt,
+            self.seed + self.rows,
+        )
+        if is_holed or isinstance(learnt, Gappy):
+            learnt = self._gappy(learnt).stepped(block, seed, threads)
+        else:
+            learnt = learnt.stepped(block, self.wanted, seed, threads)
+        squares = self.squares * factor**2 + (
+            seen if weights is None else float(weights.variance.sum())
+        )
+        return replace(
+            self,
+            learnt=learnt,
+            waiting=(),
+            rows=self.rows + len(block),
+            seen=self.seen + seen,
+            squares=squares,
+        )
+
+
+def checked(batch: Batch) -> Batch:
+    """Refuse a cell that is infinite, or whose square nearly is."""
+    x: Any = batch.values
+    cells = x.data if sparse.issparse(x) else x
+    if (
+        cells.size
+        and max(float(np.fmax.reduce(cells, axis=None)), -float(np.fmin.reduce(cells, axis=None)))
+        > _LARGEST
+    ):
+        row, column = (
+            int(places[0]) for places in (abs(x.astype(np.float64)) > _LARGEST).nonzero()
+        )
+        batch.refuse(
+            row,
+            column,
+            f"is {x[row, column]:g}, but a cell must be finite and below {_LARGEST:g}. Change the "
+            "column's unit, or mark the value as missing.",
+        )
+    return batch
+
+
+def counting(batch: Batch) -> Batch:
+    """Leave out the rows that have no weight, or no value at all."""
+    x: Any = batch.values
+    gaps = (x != x).sum(axis=1)
+    counts = (gaps < x.shape[1]) & (batch.repeats > 0)
+    return batch if counts.all() else batch.take(np.flatnonzero(counts))
+
+
+def has_gaps(batch: Batch) -> bool:
+    x: Any = batch.values
+    return bool(np.isnan(x.data if sparse.issparse(x) else x).any())
+
+
+def _copied(batch: Batch) -> Batch:
+    weights = None if batch.weights is None else batch.weights.copy()
+    return replace(batch, values=batch.values.astype(np.float64, copy=True), weights=weights)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if all(sparse.issparse(batch.values) for batch in batches):
+        values = sparse.vstack([batch.values for batch in batches], format="csr")
+    else:
+        values = np.concatenate([dense(batch).values for batch in batches], dtype=np.float64)
+    is_weighted = any(batch.weights is not None for batch in batches)
+    return Batch(
+        values,
+        batches[0].keys,
+        np.concatenate([b.repeats for b in batches]) if is_weighted else None,
+    )

@@ -1,0 +1,39 @@
+"""Which space serves a geometry."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dualflat._arrays import Array, as_array
+from dualflat.geometry import Geometry, Grassmannian
+from dualflat.optimize._space import FlatSpace, Point, Space
+from dualflat.optimize._subspaces import SubspaceSpace
+
+
+def open_space(geometry: Any, x0: Array) -> tuple[Space, Point]:
+    """Check a geometry and a start, and return them in the solvers' terms."""
+    if isinstance(geometry, type):
+        raise TypeError(f"geometry is a class. Call it, as in {geometry.__name__}().")
+    missing = [name for name in ("step", "divergence") if not hasattr(geometry, name)]
+    if missing:
+        raise TypeError(
+            f"geometry is {geometry!r}, which lacks {' and '.join(missing)}. "
+            "Take one from dualflat.geometry."
+        )
+    xp, x = as_array(x0)
+    x = (xp.reshape(x, (1,)) if x.ndim == 0 else x) + 0.0  # The caller keeps their own array.
+    if math.prod(x.shape) == 0:
+        raise ValueError("x0 is empty. Give a start with at least one entry.")
+    # A subclass with a step of its own is taken at its word.
+    step = getattr(type(geometry), "step", None)
+    kind = (
+        FlatSpace
+        if step is Geometry.step
+        else SubspaceSpace
+        if step is Grassmannian.step
+        else Space
+    )
+    space = kind(geometry, x)
+    with np.errstate(all="ignore"):
+        return space, space.enter(x)
