@@ -30,7 +30,7 @@ class Axes:
             mean, components = learnt.mean, learnt.basis[:wanted]
             variances, total = (
                 learnt.sizes[:wanted] / learnt.weight,
-                learnt.squares.sum() / learnt.weight,
+                learnt.variance,
             )
         else:
             model = learnt.model

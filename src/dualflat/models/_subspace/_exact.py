@@ -32,7 +32,8 @@ def exact_sketch(
     basis = image = np.empty((0, columns))
     for passes in range(1, max_passes + 1):  # noqa: B007
         more = reduce(
-            add, (products(batch, sketch.mean, new, threads) for batch in batches())
+            add,
+            (products(batch, sketch.mean, new, threads, sketch.variance) for batch in batches()),
         ).image
         basis, image = np.vstack([basis, new]), np.vstack([image, more])
         core = image @ basis.T

@@ -116,14 +116,15 @@ class Gappy:
     def of(cls, sketch: Sketch, rank: int) -> "Gappy":
         """Return the sums that a sketch's complete rows would have given."""
         columns, weight = len(sketch.mean), sketch.weight or np.inf
-        noise = (sketch.squares.sum() - sketch.sizes[:rank].sum()) / (columns - rank) / weight
-        noise = max(noise, LEAST_NOISE * sketch.squares.sum() / weight, TINY**0.5)
+        noise = (sketch.squares - sketch.sizes[:rank].sum()) / (columns - rank) / weight
+        noise = max(noise, LEAST_NOISE * sketch.variance, TINY**0.5)
         model = Factors.of(sketch.mean, sketch.basis[:rank], sketch.sizes[:rank] / weight, noise)
         moments = np.broadcast_to(
             sketch.weight * np.eye(rank + 1), (columns + 1, rank + 1, rank + 1)
         )
         crosses = sketch.weight * np.column_stack([np.zeros(columns), model.loadings.T])
-        return cls(Sums(sketch.mean, moments, crosses, sketch.squares), model)
+        squares = sketch.weight * (noise + (model.loadings**2).sum(axis=0))
+        return cls(Sums(sketch.mean, moments, crosses, squares), model)
 
     @property
     def weight(self) -> float:
@@ -157,7 +158,7 @@ class Gappy:
         rank, columns = model.loadings.shape
         blocks = map_blocks(lambda rows: Posterior(model, rows.values).filled, block, threads)
         sizes, basis = leading(model.loadings, rank + 1)
-        squares = self.weight * (model.noise + (model.loadings**2).sum(axis=0))
+        squares = self.weight * float(columns * model.noise + sizes.sum())
         sketch = Sketch(
             self.weight, np.zeros(columns), basis, self.weight * (sizes + model.noise), squares
         )

@@ -13,15 +13,16 @@ from dualflat._types import Floats
 
 Result = TypeVar("Result")
 _BLOCK_CELLS = 2**18  # A block then stays in cache for both of its products.
+_REMOTE = 100
 
 
 @dataclass(frozen=True)
 class Products:
-    """With y a row less the centre: basis @ Σ w yᵀy, Σ w y, and Σ w y² for each column."""
+    """With y a row less the centre: basis @ Σ w yᵀy, Σ w y, and Σ w ‖y‖²."""
 
     image: Floats
     total: Floats
-    squares: Floats
+    squares: float
 
     def __add__(self, other: "Products") -> "Products":
         return Products(
@@ -29,34 +30,52 @@ class Products:
         )
 
 
-def products(batch: Batch, centre: Floats, basis: Floats, threads: int) -> Products:
-    """Return the products. They are not finite if a cell is missing."""
+def products(
+    batch: Batch, centre: Floats, basis: Floats, threads: int, variance: float
+) -> Products:
+    """Return the products. They are not finite if a cell is missing.
+
+    Rows are centred only if the centre is remote beside their whole `variance`, or that is 0 for
+    unknown. Otherwise the products are corrected afterwards, which saves a copy and keeps zeros.
+    """
 
     def of_dense(block: Batch) -> Products:
-        y = block.values - centre
+        y = np.asarray(block.values, np.float64) if is_central else block.values - centre
         scores = np.empty((len(basis) + 1, len(y)))
         scores[:-1], scores[-1] = (y @ basis.T).T, 1.0
+        if is_central:
+            scores[:-1] -= along[:, None]
         if block.weights is None:
-            sums, squares = scores @ y, np.einsum("ij,ij->j", y, y)
+            flat = y.ravel("K")
+            squares = float(flat @ flat)
         else:
-            sums, squares = (scores * block.weights) @ y, block.weights @ np.square(y, out=y)
-        return Products(sums[:-1], sums[-1], squares)
+            scores, squares = scores * block.weights, float(block.weights @ np.vecdot(y, y))
+        sums = scores @ y
+        return (
+            about_centre(sums, scores, squares)
+            if is_central
+            else Products(sums[:-1], sums[-1], squares)
+        )
 
     def of_sparse(block: Batch) -> Products:
         x: Any = block.values
-        weights, columns = block.repeats, x.shape[1]
         scores = (
-            np.column_stack([x @ basis.T - basis @ centre, np.ones(len(block))]) * weights[:, None]
+            np.column_stack([x @ basis.T - along, np.ones(len(block))]) * block.repeats[:, None]
         )
-        sums = (x.T @ scores).T - np.outer(scores.sum(axis=0), centre)
-        each = np.repeat(weights, np.diff(x.indptr))
-        zeros = np.maximum(weights.sum() - np.bincount(x.indices, each, columns), 0.0)
-        stored = np.bincount(x.indices, each * (x.data - centre[x.indices]) ** 2, columns)
-        return Products(sums[:-1], sums[-1], stored + zeros * centre**2)
+        squares = float(np.repeat(block.repeats, np.diff(x.indptr)) @ x.data**2)
+        return about_centre((x.T @ scores).T, scores.T, squares)
+
+    def about_centre(sums: Floats, scores: Floats, squares: float) -> Products:
+        totals = scores.sum(axis=1)
+        squares -= float(centre @ (2 * sums[-1] - totals[-1] * centre))
+        sums -= np.outer(totals, centre)
+        return Products(sums[:-1], sums[-1], squares)
 
     x: Any = batch.values
-    # Centring is implicit for a sparse matrix, which costs digits only where a column is full.
-    is_sparse = sparse.issparse(x) and 2 * x.nnz < len(batch) * x.shape[1]
+    along, is_central = basis @ centre, bool(centre @ centre < _REMOTE * variance)
+    is_sparse = sparse.issparse(x) and (
+        is_central or (not variance and 2 * x.nnz < len(batch) * x.shape[1])
+    )
     height = (
         max(_BLOCK_CELLS, 2 * basis.size) * len(batch) // (x.nnz + len(batch)) + 1
         if is_sparse

@@ -40,7 +40,10 @@ class Stream:
         batch.numbers("a subspace needs numbers. Leave the column out with columns=")
         state, start = self, 0
         while start < len(batch):
-            least, waited = state._least_rows, sum(map(len, state.waiting))
+            least, waited = (
+                state._least_rows(batch.rows(start, start + 8)),
+                sum(map(len, state.waiting)),
+            )
             height = max(least - waited, 1) if waited else max(least, state.rows // 4)
             piece = batch.rows(
                 start, len(batch) if start + height + least > len(batch) else start + height
@@ -101,11 +104,11 @@ class Stream:
         rank = min(len(self.layout.keys) - 1, self.wanted + 5)
         return Gappy.of(learnt, rank) if isinstance(learnt, Sketch) else learnt
 
-    @property
-    def _least_rows(self) -> int:
+    def _least_rows(self, coming: Batch) -> int:
         """Rows with gaps need a good start, since their sums are never revised."""
-        rank, is_holed = self.wanted + 10, any(has_gaps(batch) for batch in self.waiting[-3:])
-        if isinstance(self.learnt, Sketch) and not is_holed and self.rows:
+        rank = self.wanted + 10
+        is_holed = any(map(has_gaps, (coming, *self.waiting[:8])))
+        if isinstance(self.learnt, Sketch) and not is_holed:
             return 8 * rank
         opening = max(8 * rank, min(8 * rank**2, 2**22 // len(self.layout.keys)))
         return opening if self.rows < opening else 8 * rank
