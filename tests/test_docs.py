@@ -19,8 +19,14 @@ PAGES = [
 ]
 
 
+def needs_of(path):
+    for extra in re.findall(r"^import (torch|jax|optax)$", path.read_text("utf-8"), re.MULTILINE):
+        pytest.importorskip(extra)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages_run(page, monkeypatch):
+    needs_of(page)
     monkeypatch.chdir(ROOT)
     exec(compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), str(page), "exec"), {})
 
@@ -28,6 +34,7 @@ def test_pages_run(page, monkeypatch):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples_draw(script, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib").use("agg")
+    needs_of(script)
     monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "picture.png")])
     runpy.run_path(str(script))
     assert (tmp_path / "picture.png").stat().st_size > 10_000

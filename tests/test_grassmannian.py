@@ -267,3 +267,17 @@ def test_the_fantopes_gap_is_true(method, spread, rng):
 def test_a_start_outside_the_fantope_is_refused(x0, message):
     with pytest.raises(ValueError, match=message):
         dfl.OnlineLearner(Fantope(2), x0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_minimum_on_a_face_of_the_fantope_is_a_success(seed):
+    turn = basis(np.random.default_rng(seed), 20, 20)
+    target = turn * np.linspace(0, 2.5, 20) @ turn.T
+    result = dfl.minimize(
+        lambda p: (np.sum((p - target) ** 2), 2 * (p - target)),
+        np.eye(20) * 0.15,
+        geometry=Fantope(3),
+        jac=True,
+    )
+    assert result.success
+    assert result.gap < 1e-7

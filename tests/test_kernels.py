@@ -90,3 +90,17 @@ def test_the_regression_kernels_match_numpy(columns, intercept, rng):
         np.r_[block.eta, score], np.r_[whole @ point, scores @ whole], atol=1e-12
     )
     np.testing.assert_allclose(information.matrix, whole.T * weights @ whole, atol=1e-12)
+
+
+def test_the_poisson_kernel_keeps_every_digit(rng):
+    from scipy import special
+
+    from dualflat._kernels.counts import compare
+
+    for scale in (1e-3, 1, 50):
+        y, mean = rng.poisson(3, 1001) * 1.0, 3 * np.exp(scale * rng.normal(size=1001))
+        mean = np.minimum(mean, 1e3)
+        value = compare(mean / 2, mean / 2, y, 1e-300, ratios := np.empty(1001))
+        np.testing.assert_allclose(
+            [value, *ratios], [special.kl_div(y, mean).sum(), *(y / mean)], rtol=1e-14
+        )

@@ -207,6 +207,51 @@ def test_gaps_may_start_late_and_a_column_may_too(rng):
         assert_allclose(model.mean_, np.nanmean(data, axis=0), atol=0.1)
 
 
+@pytest.mark.parametrize("columns", [40, 400])
+def test_one_column_in_other_units(columns, rng):
+    X = planted(rng, 1000, columns, 3)[0]
+    X[:, 0] *= 1e4
+    assert_allclose(
+        Subspace(3).fit(X).singular_values_,
+        np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:3],
+        rtol=1e-7,
+    )
+    X[:, 0] *= 1e4
+    for data in (X, holed(rng, X, 0, 0.01)):
+        with pytest.warns(UserWarning, match="like units"):
+            Subspace(3).fit(data)
+
+
+def test_one_pass_warns_of_blocks_of_gaps_and_fit_is_right(rng):
+    X, truth = planted(rng, 4000, 40, 3, noise=0.3)
+    X[:2000, :25] = X[2000:, 30:] = np.nan
+    with pytest.warns(UserWarning, match="Use fit"):
+        Subspace(3, max_passes=1).fit(X)
+    assert apart(Subspace(3).fit(X).components_, truth) < 0.06
+
+
+def test_a_column_with_no_value_yet_or_none_of_late(rng):
+    X = planted(rng, 4000, 10, 2)[0] + 100
+    X[500:, 1] = X[:, 0] = np.nan
+    model = streamed(Subspace(2, half_life=2), X, 500)
+    assert np.isnan([model.mean_[0], model.impute(X[:1])[0, 0]]).all()
+    assert abs(model.mean_[1] - 100) < 20
+    assert_allclose(
+        model.reconstruction_error(np.nan_to_num(X[:3], nan=7)), model.reconstruction_error(X[:3])
+    )
+    with pytest.raises(ValueError, match="Column 0 has no values"):
+        model.fit(X)
+
+
+@pytest.mark.parametrize("total", [0.5, 1.01, 30])
+def test_small_weights_do_not_inflate_the_variances(total, rng):
+    X = planted(rng, 400, 5, 2)[0]
+    assert_allclose(
+        Subspace(2).fit(X, sample_weight=np.full(400, total / 400)).explained_variance_,
+        PCA(2).fit(X).explained_variance_,
+    )
+
+
 def test_sparse_input_equals_dense(rng):
     X = sparse.random_array((600, 300), density=0.05, format="csr", rng=rng) @ sparse.diags_array(
         0.97 ** np.arange(300)

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from dualflat.optimize._online import OnlineLearner
     from dualflat.optimize._stopping import Status
     from dualflat.problems._mixing_weights import mixing_weights
+    from dualflat.problems._optimal_design import optimal_design
+    from dualflat.problems._poisson_inverse import poisson_inverse
+    from dualflat.problems._state_tomography import state_tomography
 
 __version__ = "0.1.0"
 
@@ -33,6 +36,9 @@ __all__ = [
     "geometry",
     "minimize",
     "mixing_weights",
+    "optimal_design",
+    "poisson_inverse",
+    "state_tomography",
 ]
 
 # Each name loads its module on first use, so `minimize` brings in neither scikit-learn nor Numba.
@@ -49,11 +55,14 @@ _HOMES = {
     "Subspace": "models._subspace._model",
     "minimize": "optimize._minimize",
     "mixing_weights": "problems._mixing_weights",
+    "optimal_design": "problems._optimal_design",
+    "poisson_inverse": "problems._poisson_inverse",
+    "state_tomography": "problems._state_tomography",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, "optax", "torch"):  # Those two need an extra, so * leaves them out.
         raise AttributeError(f"module 'dualflat' has no attribute {name!r}")
     if name not in _HOMES:
         return import_module(f"dualflat.{name}")

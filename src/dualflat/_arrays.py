@@ -29,8 +29,16 @@ def like(xp: Namespace, value: Any, x: Array) -> Array:
 
 
 def inner(xp: Namespace, a: Array, b: Array) -> float:
-    """Return the inner product over every axis."""
-    return float(np.vdot(a, b) if xp is np else xp.sum(a * b))
+    """Return the real inner product over every axis."""
+    if xp is np:
+        return float(np.vdot(a, b).real)
+    return float(
+        xp.sum(xp.real(xp.conj(a) * b) if is_complex(xp, a) or is_complex(xp, b) else a * b)
+    )
+
+
+def is_complex(xp: Namespace, x: Array) -> bool:
+    return bool(x.dtype.kind == "c" if xp is np else xp.isdtype(x.dtype, "complex floating"))
 
 
 def largest(xp: Namespace, x: Array) -> float:
@@ -52,5 +60,15 @@ def first_entry(xp: Namespace, name: str, x: Array, flagged: Array) -> str:
     """Describe the first flagged entry of x for a message, as in `x0[2] is -1.0`."""
     position = int(xp.argmax(xp.astype(xp.reshape(flagged, (-1,)), xp.int8)))
     index = ", ".join(str(i) for i in np.unravel_index(position, tuple(x.shape)))
-    value = float(xp.reshape(x, (-1,))[position])
+    value = (complex if is_complex(xp, x) else float)(xp.reshape(x, (-1,))[position])
     return f"{name}[{index}] is {value}" if index else f"{name} is {value}"
+
+
+def like_point(xp: Namespace, value: Any, x: Array, name: str) -> Array:
+    """Return `like`, but refuse to drop an imaginary part."""
+    own, value = as_array(value) if hasattr(value, "dtype") else (np, np.asarray(value))
+    if is_complex(own, value) and not is_complex(xp, x):
+        if largest(own, own.imag(value)) > 0:
+            raise ValueError(f"The {name} is complex, but x0 is real. Start from a complex x0.")
+        value = own.real(value)
+    return like(xp, value, x)

@@ -6,6 +6,7 @@ from dualflat.geometry._custom import Custom
 from dualflat.geometry._fantope import Fantope
 from dualflat.geometry._grassmannian import Grassmannian
 from dualflat.geometry._laws import check_geometry
+from dualflat.geometry._matrices import PositiveDefinite, Spectrahedron
 from dualflat.geometry._norms import Euclidean, PNorm
 from dualflat.geometry._positive import Burg, Orthant
 from dualflat.geometry._product import Product
@@ -21,7 +22,9 @@ __all__ = [
     "Grassmannian",
     "Orthant",
     "PNorm",
+    "PositiveDefinite",
     "Product",
     "Simplex",
+    "Spectrahedron",
     "check_geometry",
 ]

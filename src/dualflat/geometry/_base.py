@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from dualflat._arrays import Array, Namespace, as_array, first_entry, largest, like
+from dualflat._arrays import Array, Namespace, as_array, first_entry, is_complex, largest, like
 from dualflat._errors import DomainError
 from dualflat.geometry._numeric import bregman
 
@@ -169,6 +169,10 @@ class Geometry(ABC):
 
     def _check(self, xp: Namespace, x: Array, name: str) -> None:
         """Raise a DomainError unless x is strictly inside the domain."""
+        if is_complex(xp, x):
+            raise DomainError(
+                f"{name} is complex, but {self!r} takes real numbers. Split it into two parts."
+            )
         outside = ~xp.isfinite(x)
         if not bool(xp.any(outside)):
             outside = ~xp.isfinite(self._to_dual(xp, x))
@@ -227,5 +231,8 @@ def _by_quadrature(geometry: Geometry, xp: Namespace, x: Array, reference: Array
 
 def _call(method: Callable[..., Any], first: Array, *others: Array) -> Any:
     xp, first = as_array(first)
+    for other in (each for each in others if not isinstance(each, int | float)):
+        if is_complex(*as_array(other)) and not is_complex(xp, first):  # No imaginary part is lost.
+            first = xp.astype(first, xp.result_type(first.dtype, xp.complex64))
     with np.errstate(all="ignore"):
         return method(xp, first, *(like(xp, other, first) for other in others))

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import array_api_compat as compat
 
-from dualflat._arrays import Array, Namespace, is_finite, like
+from dualflat._arrays import Array, Namespace, as_array, is_finite, like
+from dualflat._autodiff import can_differentiate, hessian_product, value_and_gradient
 from dualflat._errors import DomainError
 from dualflat.geometry._base import Geometry
 from dualflat.geometry._numeric import Map, conjugate_gradient, derivative, invert_gradient, solve
@@ -22,7 +23,7 @@ class Custom(Geometry):
     Parameters
     ----------
     potential, gradient
-        G and ∇G.
+        G and ∇G. For PyTorch and JAX points, the gradient and the metric can be left to autodiff.
     inverse
         ∇H, the inverse of the gradient. Without it, damped Newton steps find it.
     hessian
@@ -44,14 +45,14 @@ class Custom(Geometry):
     def __init__(
         self,
         potential: Map,
-        gradient: Map,
+        gradient: Map | None = None,
         *,
         inverse: Map | None = None,
         hessian: Map | None = None,
         start: Array | None = None,
     ) -> None:
-        optional = [function for function in (inverse, hessian) if function is not None]
-        if not all(callable(function) for function in (potential, gradient, *optional)):
+        optional = [function for function in (gradient, inverse, hessian) if function is not None]
+        if not all(callable(function) for function in (potential, *optional)):
             raise TypeError(
                 "potential, gradient, inverse and hessian must be functions of a point."
             )
@@ -69,7 +70,22 @@ class Custom(Geometry):
         return xp.sum(x * y, axis=-1) - self._potential(xp, x)
 
     def _to_dual(self, xp: Namespace, x: Array) -> Array:
-        return _rowwise(xp, lambda z: _vector(xp, self._gradient, "gradient", z), x)
+        return _rowwise(
+            xp, lambda z: _vector(xp, self._gradient or self._derived, "gradient", z), x
+        )
+
+    def _derived(self, x: Array) -> Array:
+        if not can_differentiate(x):
+            raise ValueError(
+                "Custom needs the potential's gradient for these arrays. Pass it as the second "
+                "argument, or work in PyTorch or JAX, which find it."
+            )
+        xp, x = as_array(x)
+        value, gradient = value_and_gradient(self._total, x)
+        return xp.where(xp.isnan(value), math.nan, gradient)  # −log x has a slope below 0 too.
+
+    def _total(self, x: Array) -> Array:
+        return self._value(x).sum()
 
     def _to_primal(self, xp: Namespace, y: Array) -> Array:
         return self._primal_near(xp, y, xp.full_like(y, math.nan))
@@ -118,6 +134,8 @@ class Custom(Geometry):
     def _multiply(self, xp: Namespace, x: Array, v: Array) -> Array:
         if self._hessian is not None:
             return like(xp, self._hessian(x), x) @ v
+        if self._gradient is None and can_differentiate(x):
+            return hessian_product(self._total, x, v)
         return derivative(xp, lambda z: self._to_dual(xp, z), x, v)
 
     def _solve(self, xp: Namespace, x: Array, v: Array) -> Array:

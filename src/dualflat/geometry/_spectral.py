@@ -1,11 +1,10 @@
 """What geometries of Hermitian matrices share: a potential that depends on eigenvalues alone."""
 
 import math
-from abc import abstractmethod
 
 import array_api_compat as compat
 
-from dualflat._arrays import Array, Namespace, epsilon, largest
+from dualflat._arrays import Array, Namespace, epsilon, is_complex, largest
 from dualflat._errors import DomainError
 from dualflat.geometry._base import Geometry
 
@@ -15,16 +14,19 @@ class Spectral(Geometry):
 
     _axes = 2
 
-    @abstractmethod
     def _check_spectrum(self, xp: Namespace, values: Array, name: str) -> None:
         """Raise a DomainError unless positive eigenvalues, in rising order, are in the domain."""
+
+    def _checked_form(self, xp: Namespace, x: Array) -> Array:
+        """Return the matrix whose eigenvalues say best whether x is in the domain."""
+        return x
 
     def _check(self, xp: Namespace, x: Array, name: str) -> None:
         if not bool(xp.all(xp.isfinite(x))):
             raise DomainError(f"{name} has an entry that is not finite. {self._rule}.")
         if largest(xp, x - hermitian(xp, x)) > epsilon(xp, x) ** 0.5 * largest(xp, x):
             raise DomainError(f"{name} is not symmetric, or Hermitian. {self._rule}.")
-        values = spectrum(xp, x)[0]
+        values = spectrum(xp, self._checked_form(xp, x))[0]
         if not float(xp.min(values)) > 0:
             raise DomainError(
                 f"{name} has the eigenvalue {float(xp.min(values)):.3g}. {self._rule}."
@@ -33,11 +35,11 @@ class Spectral(Geometry):
 
 
 def adjoint(xp: Namespace, x: Array) -> Array:
-    return xp.conj(x).mT if xp.isdtype(x.dtype, "complex floating") else x.mT
+    return xp.conj(x).mT if is_complex(xp, x) else x.mT
 
 
 def real(xp: Namespace, x: Array) -> Array:
-    return xp.real(x) if xp.isdtype(x.dtype, "complex floating") else x
+    return xp.real(x) if is_complex(xp, x) else x
 
 
 def hermitian(xp: Namespace, x: Array) -> Array:

@@ -51,7 +51,8 @@ def minimize(
         One of `dualflat.geometry`, Euclidean by default, or any object with `step` and
         `divergence`.
     jac
-        `jac(x, *args)` gives the gradient, in the shape of x.
+        `jac(x, *args)` gives the gradient, in the shape of x. From a PyTorch or JAX start it may
+        be left out.
     method
         "accelerated", "mirror" or "natural" for a smooth function; "subgradient" for a convex one
         with kinks.
@@ -109,6 +110,13 @@ def minimize(
         result = drive(_method(method, objective, schedule, metric, args), stopping, callback)
     result.nfev = result.njev = objective.evaluations
     return result
+
+
+def descent(loss: Callable[[Array], tuple[float, Array]], x0: Array, geometry: Any) -> Method:
+    """Return the default method's iterates, for a problem that drives them itself."""
+    return _method(
+        "accelerated", Objective(loss, True, (), *open_space(geometry, x0)), None, None, ()
+    )
 
 
 def _method(

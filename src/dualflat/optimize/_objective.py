@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from dualflat._arrays import Array, epsilon, first_entry, inner, is_finite, largest, like
+from dualflat._arrays import Array, epsilon, first_entry, inner, is_finite, largest, like_point
+from dualflat._autodiff import Undefined, can_differentiate, detached, value_and_gradient
 from dualflat.optimize._space import Point, Space
 from dualflat.optimize._stopping import Iterate
 
@@ -34,10 +36,12 @@ class Objective:
         space: Space,
         start: Point,
     ) -> None:
+        if jac in (None, False) and can_differentiate(start.x):
+            fun, jac = partial(_differentiated, fun), True
         if jac is not True and not callable(jac):
             raise ValueError(
-                "minimize needs the gradient. Pass it as a function, jac=grad, or pass jac=True "
-                "and have fun return (value, gradient)."
+                "minimize needs the gradient. Pass it as a function, jac=grad; or pass jac=True "
+                "and have fun return (value, gradient); or start from a PyTorch or JAX array."
             )
         self._fun, self._jac, self._args = fun, jac, args
         self.space, self.xp = space, space.xp
@@ -74,12 +78,15 @@ class Objective:
                 "fun must return one number. Sum its terms or, if it also returns the gradient, "
                 "pass jac=True."
             )
-        value = float(value.item() if hasattr(value, "item") else value)
+        value = complex(value.item() if hasattr(value, "item") else value)
+        if abs(value.imag) > 1e-4 * max(abs(value.real), 1.0):
+            raise ValueError(f"fun returned {value}, but it must be real.")
+        value = value.real
         if callable(self._jac):
             if not math.isfinite(value):
                 return value, x
             gradient = self._jac(x, *self._args)
-        gradient = like(self.xp, gradient, x)
+        gradient = like_point(self.xp, detached(gradient), x, "gradient")
         if gradient.ndim == 0 and tuple(x.shape) == (1,):
             gradient = self.xp.reshape(gradient, (1,))
         if gradient.shape != x.shape:
@@ -130,8 +137,10 @@ class Objective:
         """
         xp, x = self.xp, iterate.x
         h = self.eps**0.5
-        ripple = xp.cos(2.4 * xp.cumulative_sum(xp.ones_like(xp.reshape(x, (-1,)))))
+        ripple = xp.cos(2.4 * xp.cumulative_sum(xp.ones_like(xp.abs(xp.reshape(x, (-1,))))))
         ripple = xp.reshape(ripple, x.shape)
+        is_matrix = getattr(self.space.geometry, "_axes", 1) == 2
+        ripple = (ripple + ripple.mT) / 2 if is_matrix else ripple
         size = xp.abs(x) if self.bounded else xp.abs(x) + xp.abs(x - self.start.x)
         value, gradient = self._call(x + h * ripple * size)
         change = (gradient - iterate.gradient) / h
@@ -142,7 +151,13 @@ class Objective:
             return 64 * self.eps * self.residual(self.start.point, self.start.gradient) + math.sqrt(
                 abs(inner(xp, noise, self._natural_or_plain(x, noise)))
             )
-        return max(self.residual(Point(x), sign * noise * ripple) for sign in (1, -1))
+        if (
+            is_matrix
+        ):  # Small eigenvalues keep no digits of their own, so f is judged more coarsely.
+            noise = noise + h / 100 * largest(xp, self.space.reduce(Point(x), iterate.gradient))
+        return max(
+            self.residual(Point(x), xp.astype(sign * noise * ripple, x.dtype)) for sign in (1, -1)
+        )
 
     def _natural_or_plain(self, x: Array, v: Array) -> Array:
         return self.space.natural(x, v) if hasattr(self.space.geometry, "inverse_metric") else v
@@ -154,3 +169,10 @@ class Objective:
             largest(self.xp, self._call(iterate.x)[1] - iterate.gradient) > self.eps**0.5 * size
             for _ in range(looks)
         )
+
+
+def _differentiated(fun: Callable[..., Any], x: Array, *args: Any) -> tuple[Any, Array]:
+    try:
+        return value_and_gradient(lambda z: fun(z, *args), x)
+    except Undefined:
+        return math.inf, x

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dualflat._arrays import Array, first_entry, inner, is_finite, like
+from dualflat._arrays import Array, first_entry, inner, is_finite, like_point
+from dualflat._autodiff import detached
 from dualflat._errors import DomainError
 from dualflat.optimize._averaging import DualAveraging
 from dualflat.optimize._opening import open_space
@@ -94,7 +95,7 @@ class OnlineLearner:
 
     def _like_x(self, name: str, value: Array) -> Array:
         xp, x = self._space.xp, self._point.x
-        value = like(xp, value, x)
+        value = like_point(xp, detached(value), x, name)
         if value.ndim == 0 and tuple(x.shape) == (1,):
             value = xp.reshape(value, (1,))
         if value.shape != x.shape:

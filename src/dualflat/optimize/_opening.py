@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualflat._arrays import Array, as_array
+from dualflat._autodiff import detached
 from dualflat.geometry import Geometry, Grassmannian
 from dualflat.optimize._space import FlatSpace, Point, Space
 from dualflat.optimize._subspaces import SubspaceSpace
@@ -21,7 +22,7 @@ def open_space(geometry: Any, x0: Array) -> tuple[Space, Point]:
             f"geometry is {geometry!r}, which lacks {' and '.join(missing)}. "
             "Take one from dualflat.geometry."
         )
-    xp, x = as_array(x0)
+    xp, x = as_array(detached(x0))
     x = (xp.reshape(x, (1,)) if x.ndim == 0 else x) + 0.0  # The caller keeps their own array.
     if math.prod(x.shape) == 0:
         raise ValueError("x0 is empty. Give a start with at least one entry.")

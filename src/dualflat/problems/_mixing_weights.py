@@ -1,6 +1,5 @@
 """The weights of a mixture whose components are known."""
 
-import warnings
 from itertools import count
 from typing import Any
 
@@ -12,11 +11,10 @@ from dualflat._types import Floats, Indices
 from dualflat.data._source import read_matrix
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._stopping import Iterate, Status, Stopping
+from dualflat.problems._checks import reported
 from dualflat.problems._likelihoods import Likelihoods, Mixed
-from dualflat.problems._nonnegative import nonnegative_step
+from dualflat.problems._nonnegative import LEAST_SHARE, candidates, nonnegative_step
 
-_CANDIDATES = 12  # The fewest new columns that a step may consider.
-_LEAST_SHARE = 0.2  # A step leaves each row this share of its density, or its metric is far off.
 _SAMPLE_STRIDE = 12
 _SAMPLE_ROWS = 1000
 
@@ -89,11 +87,7 @@ def mixing_weights(
     names = list(table.keys) if isinstance(table.keys[0], str) else None
     result.update(loglik=-result.fun * total, names=names)
     result.nfev = result.njev = likelihoods.passes
-    if not result.success:
-        from sklearn.exceptions import ConvergenceWarning  # Slow to import, and seldom needed.
-
-        warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
-    return result
+    return reported(result)
 
 
 def _checked_start(x0: Any, columns: int) -> Floats:
@@ -151,7 +145,7 @@ def _heaviest(x: Floats, likelihoods: Likelihoods) -> Indices:
 
 def _aim(likelihoods: Likelihoods, mixed: Mixed, used: Indices) -> tuple[Floats, Indices]:
     """Return the weights that a full step would reach, and the columns that it chose."""
-    working = np.concatenate([used, _candidates(mixed.ratios, used)])
+    working = np.concatenate([used, candidates(mixed.ratios, used)])
     size = len(working)
     ratios, x = mixed.ratios[working], mixed.x[working]
     metric = likelihoods.fisher(mixed, working)
@@ -172,30 +166,12 @@ def _aim(likelihoods: Likelihoods, mixed: Mixed, used: Indices) -> tuple[Floats,
     return target / target.sum(), working[z[:size] > 0]
 
 
-def _candidates(ratios: Floats, used: Indices) -> Indices:
-    """Choose among the columns that would raise the likelihood.
-
-    Half are the most promising. The rest are spread evenly, since on a grid the most promising are
-    all neighbours of one peak.
-    """
-    promising = ratios > 1
-    promising[used] = False
-    found = np.flatnonzero(promising)
-    half = max(_CANDIDATES, len(used)) // 2
-    if len(found) <= 2 * half:
-        return found
-    order = np.argpartition(ratios[found], -half)
-    rest = np.sort(found[order[:-half]])
-    spread = rest[(2 * np.arange(half) + 1) * len(rest) // (2 * half)]
-    return np.concatenate([found[order[-half:]], spread])
-
-
 def _advance(likelihoods: Likelihoods, mixed: Mixed, target: Floats) -> Mixed:
     """Go to the target, or as far towards it as the metric can be trusted."""
     reached = likelihoods.mix(target)
     change = reached.density / mixed.density - 1
     worst = float(change.min())
-    size = 1.0 if worst >= _LEAST_SHARE - 1 else (_LEAST_SHARE - 1) / worst
+    size = 1.0 if worst >= LEAST_SHARE - 1 else (LEAST_SHARE - 1) / worst
     # While no density halves, the quadratic model is close enough to guarantee a gain.
     while size * worst < -0.5 and not likelihoods.weights @ np.log1p(size * change) > 0:
         size *= 0.7

@@ -4,8 +4,10 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import nnls
 
-from dualflat._types import Floats
+from dualflat._types import Floats, Indices
 
+_CANDIDATES = 12  # The fewest new variables that a step may consider.
+LEAST_SHARE = 0.2  # A step leaves each row this share of its density, or its metric is far off.
 _PIVOTING_FROM = 64  # Lawson and Hanson's method frees one variable at a time, which is slow here.
 
 
@@ -51,3 +53,21 @@ def _by_pivoting(metric: Floats, ascent: Floats, x: Floats) -> Floats | None:
         fewest = min(fewest, misplaced.sum())
         free ^= misplaced
     return None
+
+
+def candidates(ratios: Floats, used: Indices) -> Indices:
+    """Choose among the unused variables whose ratio is above 1, so that they would bring a gain.
+
+    Half are the most promising. The rest are spread evenly, since on a grid the most promising are
+    all neighbours of one peak.
+    """
+    promising = ratios > 1
+    promising[used] = False
+    found = np.flatnonzero(promising)
+    half = max(_CANDIDATES, len(used)) // 2
+    if len(found) <= 2 * half:
+        return found
+    order = np.argpartition(ratios[found], -half)
+    rest = np.sort(found[order[:-half]])
+    spread = rest[(2 * np.arange(half) + 1) * len(rest) // (2 * half)]
+    return np.concatenate([found[order[-half:]], spread])

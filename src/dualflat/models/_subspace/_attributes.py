@@ -1,5 +1,7 @@
 """What a fitted `Subspace` reports, under the names that scikit-learn's PCA has."""
 
+import warnings
+
 import numpy as np
 
 from dualflat._report import Report, count
@@ -15,7 +17,10 @@ class Attributes(Model):
 
     @property
     def _axes(self) -> Axes:
+        is_new = "axes" not in vars(self._fitted_state())
         axes: Axes = self._fitted_state().axes
+        for caution in axes.cautions if is_new else ():
+            warnings.warn(caution, stacklevel=3)
         return axes
 
     @property
@@ -34,8 +39,8 @@ class Attributes(Model):
 
     @property
     def mean_(self) -> Floats:
-        """The mean of each column."""
-        return self._axes.mean.copy()
+        """The mean of each column, or NaN for one that has had no value yet."""
+        return np.where(self._axes.unseen, np.nan, self._axes.mean)
 
     @property
     def explained_variance_(self) -> Floats:
@@ -97,7 +102,7 @@ class Attributes(Model):
                     ", ".join(f"{keys[j]} {component[j]:+.2f}" for j in largest),
                 ]
             )
-        notes = ["The standard errors are for complete Gaussian rows."]
+        notes = ["The standard errors are for complete Gaussian rows.", *axes.cautions]
         if axes.has_gaps:
             notes.append("Some cells are missing, so this is probabilistic PCA of the rest.")
         if not self.converged_:

@@ -30,7 +30,8 @@ def exact_sketch(
     rank, columns = sketch.basis.shape
     new = np.eye(columns) if columns <= max(6 * rank, _NARROW) else sketch.basis
     basis = image = np.empty((0, columns))
-    for passes in range(1, max_passes + 1):  # noqa: B007
+    history: list[float] = []
+    for passes in range(1, max_passes + 1):
         more = reduce(
             add,
             (products(batch, sketch.mean, new, threads, sketch.variance) for batch in batches()),
@@ -42,9 +43,14 @@ def exact_sketch(
         sizes, turns = np.maximum(sizes[::-1][:kept], 0.0), turns[:, ::-1][:, :kept].T
         basis, image = turns @ basis, turns @ image
         residuals = (image - sizes[:, None] * basis)[:rank] / max(sizes[0], TINY)
-        errors = np.linalg.norm(residuals, axis=1)
-        limits = tol * sizes[:rank] / max(sizes[0], TINY) + 64 * EPS * columns**0.5
-        is_done = len(new) == columns or bool((errors <= limits)[:wanted].all())
+        errors = np.linalg.norm(residuals - residuals @ basis.T @ basis, axis=1)
+        shares = sizes[:rank] / max(sizes[0], TINY)
+        limits = tol * shares + 64 * EPS * (shares + EPS) ** 0.5
+        # Far below the first variance, a residual that has stopped falling is rounding.
+        history.append(float((errors / limits)[:wanted].max()))
+        is_stuck = passes > 3 and history[-1] > history[-4] / 2
+        slack = 64 * EPS * columns**0.5 * is_stuck
+        is_done = len(new) == columns or bool((errors <= limits + slack)[:wanted].all())
         if is_done:
             break
         new = np.linalg.qr(np.vstack([basis, residuals[errors > limits]]).T)[0].T[len(basis) :]
@@ -85,7 +91,7 @@ def exact_gappy(
     unit = np.full(len(point), np.sqrt(noise + sizes.sum() / columns))
     _, is_done = fixed_point(step, point, unit, tol, max_passes - 1)
     sums, model = found[0]
-    return _with_spares(Gappy(sums, model), stream), passes, is_done
+    return _with_spares(Gappy(sums, model, stream.unseen), stream), passes, is_done
 
 
 def _with_spares(exact: Gappy, stream: Gappy) -> Gappy:
@@ -95,4 +101,6 @@ def _with_spares(exact: Gappy, stream: Gappy) -> Gappy:
     moments = np.pad(sums.moments, ((0, 0), (0, more), (0, more)))
     moments[:, size:, size:] = sums.moments[:, :1, :1] * np.eye(more)
     sums = replace(sums, moments=moments, crosses=np.pad(sums.crosses, ((0, 0), (0, more))))
-    return Gappy(sums, replace(model, loadings=np.pad(model.loadings, ((0, more), (0, 0)))))
+    return replace(
+        exact, sums=sums, model=replace(model, loadings=np.pad(model.loadings, ((0, more), (0, 0))))
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualflat._batch import Batch
-from dualflat._types import Floats
+from dualflat._types import Flags, Floats
 from dualflat.families._base import TINY
 from dualflat.families._factors import Factors, Posterior, leading, packed, packed_outer, unpacked
 from dualflat.families._summary import ratio
@@ -111,6 +111,8 @@ class Gappy:
 
     sums: Sums
     model: Factors
+    unseen: Flags  # The columns that have never had a value.
+    is_blocked: bool = False  # Whether many columns have been missing together, row after row.
 
     @classmethod
     def of(cls, sketch: Sketch, rank: int) -> "Gappy":
@@ -124,7 +126,11 @@ class Gappy:
         )
         crosses = sketch.weight * np.column_stack([np.zeros(columns), model.loadings.T])
         squares = sketch.weight * (noise + (model.loadings**2).sum(axis=0))
-        return cls(Sums(sketch.mean, moments, crosses, squares), model)
+        return cls(
+            Sums(sketch.mean, moments, crosses, squares),
+            model,
+            np.full(columns, sketch.weight == 0),
+        )
 
     @property
     def weight(self) -> float:
@@ -137,7 +143,8 @@ class Gappy:
         """Add a block. One that outweighs the rest, or fits badly, is gone over several times."""
         model, earlier, unit = self.model, self.sums, block.total / len(block)
         if (is_new := earlier.counts == 0).any():  # Else their values would pass for huge factors.
-            model = replace(model, mean=np.where(is_new, _observed_mean(block), model.mean))
+            found = _observed_mean(block)
+            model = replace(model, mean=np.where(is_new & ~np.isnan(found), found, model.mean))
         for step in range(_MOST_STEPS):
             before, sums = model, earlier + expect(block, model, threads)
             signal = float((model.loadings**2).mean()) if model.loadings.size else 0.0
@@ -151,7 +158,19 @@ class Gappy:
             elif block.total > 10 * self.weight:  # The earlier sums hardly tie the factors down.
                 model = sums.standardised().fitted(prior)
         sums = sums.standardised()
-        return Gappy(sums, sums.fitted(prior))
+        return Gappy(
+            sums,
+            sums.fitted(prior),
+            self.unseen & (sums.counts == 0),
+            self.is_blocked or (_is_blocked(block) and self._gains_columns(block)),
+        )
+
+    def _gains_columns(self, block: Batch) -> bool:
+        """Say whether rows differ in which columns they have, so that blocks must be related."""
+        missing = np.isnan(dense(block).values[[0, 1, 2, 3, 4, 5, -1]])
+        return bool(
+            (missing != missing[0]).any() or (self.weight and (missing[0] != self.unseen).any())
+        )
 
     def _searched(self, block: Batch, model: Factors, seed: int, threads: int) -> Factors:
         """Look for new directions in the filled rows. EM is slow to, and cannot from nothing."""
@@ -185,7 +204,7 @@ class Gappy:
         for _ in range(_MOST_STEPS * 3):
             sums = (self._on(model) + other._on(model)).standardised()
             model = sums.fitted()
-        return Gappy(sums, model)
+        return Gappy(sums, model, self.unseen & other.unseen, self.is_blocked and other.is_blocked)
 
     def _on(self, model: Factors) -> Sums:
         """Return about the sums that an E-step under another model would have given."""
@@ -207,4 +226,15 @@ class Gappy:
 
 def _observed_mean(block: Batch) -> Floats:
     x = dense(block).values
-    return ratio(block.repeats @ np.nan_to_num(x.astype(np.float64)), block.repeats @ ~np.isnan(x))
+    return np.asarray(
+        block.repeats @ np.nan_to_num(x.astype(np.float64)) / (block.repeats @ ~np.isnan(x))
+    )
+
+
+def _is_blocked(block: Batch) -> bool:
+    missing = np.isnan(dense(block.rows(0, 64)).values)
+    return bool(
+        len(missing) == 64
+        and missing.mean() > 0.25
+        and len(np.unique(np.packbits(missing, axis=1), axis=0)) <= 3
+    )

@@ -81,14 +81,14 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         state = self._absorbed(state, source).flushed()
         require_weight(state.seen)
         learnt = state.learnt
-        if isinstance(learnt, Gappy) and self.half_life is None and not learnt.sums.counts.all():
+        if isinstance(learnt, Gappy) and learnt.unseen.any():
             raise ValueError(
-                f"Column {source.keys[int(learnt.sums.counts.argmin())]!r} has no values: all are "
+                f"Column {source.keys[int(learnt.unseen.argmax())]!r} has no values: all are "
                 "missing. Leave it out with columns=."
             )
         if self.max_passes != 1:
             state = self._refined(state, source)
-        self._commit(state)
+        self._commit(state)._axes  # noqa: B018  (it gives any warnings)
         if state.converged is False:
             warnings.warn(
                 f"The subspace did not converge in {state.passes} passes, as when the last "
@@ -140,11 +140,11 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
                 f"X has {scores.shape[1]} columns, but it must have one for each of the "
                 f"{len(axes.components)} components."
             )
-        return np.asarray(scores @ axes.components + axes.mean)
+        return np.asarray(scores @ axes.components + self.mean_)
 
     def impute(self, X: Any) -> Any:
         """Return a copy of X with each missing cell's expected value, given the rest of its row."""
-        mean = self._axes.mean
+        mean = self.mean_
         if sparse.issparse(X):
             raise ValueError("impute gives a dense result. Convert X with X.toarray() first.")
         for _ in self._batches(X):
@@ -198,10 +198,15 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         return np.asarray(np.vecdot(residual, residual))
 
     def _on_blocks(self, function: Callable[[Floats], Floats], batch: Batch) -> Floats:
-        with serial_blas():
-            return np.concatenate(
-                map_blocks(lambda block: function(block.values), batch, thread_count(self.n_jobs))
+        unseen = self._axes.unseen
+
+        def one(block: Batch) -> Floats:
+            return function(
+                np.where(unseen, np.nan, block.values) if unseen.any() else block.values
             )
+
+        with serial_blas():
+            return np.concatenate(map_blocks(one, batch, thread_count(self.n_jobs)))
 
     def _batches(self, X: Any, sample_weight: Any = None) -> Iterator[Batch]:
         self._axes  # noqa: B018  (a stream's fit is made once, and not by each thread)

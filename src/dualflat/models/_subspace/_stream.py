@@ -98,6 +98,7 @@ class Stream:
             self.wanted,
             state.seen,
             state.learnt.weight / state.squares * state.learnt.weight,
+            state.rows,
         )
 
     def _gappy(self, learnt: Sketch | Gappy) -> Gappy:
@@ -125,7 +126,7 @@ class Stream:
         return self._step(counting(checked(block)), threads, is_holed=True)
 
     def _step(self, block: Batch, threads: int, *, is_holed: bool) -> "Stream":
-        seen = block.total
+        seen, counted = block.total, int(np.count_nonzero(block.repeats))
         if not seen:
             if not is_holed and has_gaps(checked(block)):
                 raise NotFinite
@@ -147,7 +148,7 @@ class Stream:
             self,
             learnt=learnt,
             waiting=(),
-            rows=self.rows + len(block),
+            rows=self.rows + counted,
             seen=self.seen + seen,
             squares=squares,
         )

@@ -1,0 +1,44 @@
+"""What the ready-made problems ask of their input, and say of their result."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from dualflat._arrays import first_entry
+from dualflat._types import Floats
+from dualflat.optimize._stopping import Stopping
+
+
+def non_negative(values: Any, name: str) -> Floats:
+    """Return an array of floats, or refuse an entry that is negative or not finite."""
+    array = (
+        np.ma.filled(np.ma.asarray(values), -1)
+        if np.ma.isMaskedArray(values)
+        else np.asarray(values)
+    )
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{name} must be an array of real numbers, but it holds {array.dtype}.")
+    array = array.astype(np.float64, copy=False)
+    if array.size and not (array.min() >= 0 and array.max() < np.inf):
+        entry = first_entry(np, name, array, ~((array >= 0) & (array < np.inf)))
+        raise ValueError(f"{entry}, but it must be finite and not negative. Correct it.")
+    return array
+
+
+def polishing(tol: float | None, max_iter: int, scale: float) -> Stopping:
+    """Stop at `tol` or, by default, go on towards rounding for as long as that comes quickly.
+
+    The error in x is about the root of the gap, so Newton's last steps are worth taking.
+    """
+    return Stopping("gap", tol, max_iter, rounding=lambda _: 1e-12 * scale)
+
+
+def reported(result: OptimizeResult) -> OptimizeResult:
+    """Warn if a run did not converge."""
+    if not result.success:
+        from sklearn.exceptions import ConvergenceWarning  # Slow to import, and seldom needed.
+
+        warnings.warn(result.message, ConvergenceWarning, stacklevel=3)
+    return result
