@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dualflat as dfl
-from dualflat.data import _csv
 
 TABLE = {
     "id": ["a", "b", None, "d"],
@@ -89,36 +88,6 @@ def test_forms_of_one_column(X):
 def test_columns_of_an_array_are_positions():
     model = dfl.Distribution("poisson", columns=[2, 0]).fit([[1, -1, 3], [3, -1, 5]])
     assert_allclose(model.partial_fit([5, -1, 7]).mean_, [5, 3])
-
-
-def test_a_late_decimal_is_read_and_late_text_is_located(tmp_path, monkeypatch):
-    monkeypatch.setattr(_csv, "_BLOCK_BYTES", 256)
-    family = dfl.families.Gaussian(1)
-    path = write(tmp_path / "t.csv", "x\n" + "1\n" * 999 + "2.5\n")
-    assert_allclose(dfl.Distribution(family).fit(path).mean_, 1.0015)
-    write(path, "x\n" + "1\n" * 999 + "0x1F\n")
-    with pytest.raises(ValueError, match=r"Column 'x', row 1000 of .*t.csv, is the text '0x1F'"):
-        dfl.Distribution(family).fit(path)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "cannot be read"),
-        ("a,b\n", "no rows"),
-        ("a,a\n1,2\n", "several columns named 'a'"),
-        ("a,b\n1,2\n3\n", "Expected 2 columns"),
-        ("a\n1\nx\n", "row 2 of .* is the text 'x'"),
-    ],
-)
-def test_bad_files_are_explained(text, message, tmp_path):
-    with pytest.raises(ValueError, match=message):
-        dfl.Distribution("poisson").fit(write(tmp_path / "t.csv", text))
-
-
-def test_a_file_without_a_header_is_noticed(tmp_path):
-    with pytest.warns(UserWarning, match="add a header"):
-        dfl.Distribution("poisson").fit(write(tmp_path / "t.csv", "1,2\n3,4\n"))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dualflat import families, geometry
     from dualflat._errors import BoundaryWarning, CollinearityWarning, DomainError
+    from dualflat.data.files._files import Files
     from dualflat.models._distribution import Distribution
     from dualflat.models._glm._model import GLM
     from dualflat.models._glm._summary import SeparationWarning
@@ -27,6 +28,7 @@ __all__ = [
     "CollinearityWarning",
     "Distribution",
     "DomainError",
+    "Files",
     "Mixture",
     "OnlineLearner",
     "SeparationWarning",
@@ -45,6 +47,7 @@ __all__ = [
 _HOMES = {
     "BoundaryWarning": "_errors",
     "CollinearityWarning": "_errors",
+    "Files": "data.files._files",
     "GLM": "models._glm._model",
     "SeparationWarning": "models._glm._summary",
     "Distribution": "models._distribution",

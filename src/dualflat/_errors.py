@@ -15,3 +15,7 @@ class BoundaryWarning(UserWarning):
 
 class CollinearityWarning(UserWarning):
     """Some columns of a regression repeat others, so their coefficients are not determined."""
+
+
+class LateText(ValueError):
+    """A file's column turned out to be text. It is read as that from now on, so start again."""

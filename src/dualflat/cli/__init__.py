@@ -4,6 +4,7 @@ import typer
 
 from dualflat.cli._cluster import cluster
 from dualflat.cli._fit import fit
+from dualflat.cli._reading import reading_files
 from dualflat.cli._reduce import reduce
 from dualflat.cli._regress import regress
 from dualflat.cli._weights import weights
@@ -16,7 +17,7 @@ _app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (weights, fit, regress, cluster, reduce):
-    _app.command()(_command)
+    _app.command()(reading_files(_command))
 
 
 def main() -> None:

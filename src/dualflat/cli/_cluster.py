@@ -53,7 +53,7 @@ def cluster(
     with (
         outcome(),
         writing(output, files) as labels_path,
-        writing(plot, [*files, output]) as plot_path,
+        writing(plot, files, output) as plot_path,
     ):
         if plot_path:
             from dualflat.cli._plot import (
@@ -77,7 +77,7 @@ def cluster(
             print(model.summary())
 
 
-def _write_labels(model: Any, files: list[Path], path: Path) -> None:
+def _write_labels(model: Any, files: Files, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["cluster", "probability"])

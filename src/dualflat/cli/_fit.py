@@ -1,6 +1,5 @@
 """`dualflat fit`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -69,15 +68,17 @@ def _described(model: Any) -> dict[str, Any]:
 
 
 def _rank(
-    files: list[Path], names: list[str] | None, weights: str | None, jobs: int | None, as_json: bool
+    files: Files, names: list[str] | None, weights: str | None, jobs: int | None, as_json: bool
 ) -> None:
     from dualflat._kernels.threads import thread_count
     from dualflat.data._source import Source
-    from dualflat.data._tables import open_table
+    from dualflat.data._tables import open_table, until_typed
     from dualflat.models._opening import left_out_notes
     from dualflat.models._ranking import rank
 
-    ranked, skipped = rank(Source.choose(open_table(files), names, weights), thread_count(jobs))
+    ranked, skipped = until_typed(
+        lambda: rank(Source.choose(open_table(files), names, weights), thread_count(jobs))
+    )
     notes = left_out_notes(skipped)
     if not ranked:
         raise ValueError(

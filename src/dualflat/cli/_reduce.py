@@ -47,7 +47,7 @@ def reduce(
     with (
         outcome(),
         writing(output, files) as scores_path,
-        writing(plot, [*files, output]) as plot_path,
+        writing(plot, files, output) as plot_path,
     ):
         if plot_path:  # First, so that a missing extra costs no fit.
             from dualflat.cli._plot import draw_subspace
@@ -68,7 +68,7 @@ def reduce(
             print(model.summary())
 
 
-def _numeric_columns(files: list[Path], sample_weight: str | None) -> list[Any]:
+def _numeric_columns(files: Files, sample_weight: str | None) -> list[Any]:
     from dualflat._batch import BOOLEAN
     from dualflat.data._source import Source
     from dualflat.data._tables import open_table
@@ -80,7 +80,7 @@ def _numeric_columns(files: list[Path], sample_weight: str | None) -> list[Any]:
     return [key for key in first.keys if key not in text]
 
 
-def _write_scores(model: Any, files: list[Path], path: Path) -> None:
+def _write_scores(model: Any, files: Files, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(model.get_feature_names_out())

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from dualflat.cli._shared import (
+    Files,
     HalfLife,
     Jobs,
     Json,
@@ -22,9 +23,7 @@ def _column(purpose: str) -> Any:
 
 
 def regress(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="CSV files with a header row.")
-    ],
+    files: Files,
     formula: Annotated[str, typer.Argument(help='Such as "deaths ~ smokes + age".')],
     family: Annotated[
         str,

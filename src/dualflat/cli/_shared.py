@@ -12,10 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-Files = Annotated[
-    list[Path],
-    typer.Argument(metavar="FILE...", help="CSV files with a header row; .gz is read too."),
-]
+Files = Any  # A `dualflat.Files`, which takes too long to import for --help.
 Columns = Annotated[
     list[str] | None,
     typer.Option("--columns", "-c", metavar="A,B", help="The columns to use. All by default."),
@@ -39,13 +36,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the r
 Jobs = Annotated[int | None, typer.Option("--jobs", help="Threads to use. All cores by default.")]
 
 
-def column_names(columns: Sequence[str] | None, files: Sequence[Path]) -> list[str] | None:
+def column_names(columns: Sequence[str] | None, files: Files) -> list[str] | None:
     """Split at commas, unless the whole is the name of a column."""
     if not columns:
         return None
     from dualflat.data._tables import open_table
 
-    known = open_table(list(files)).keys
+    known = open_table(files).keys
     return [
         name if name in known else name.strip()
         for entry in columns
@@ -73,12 +70,15 @@ def outcome() -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path | None, others: Sequence[Path | None]) -> Iterator[Path | None]:
+def writing(path: Path | None, files: Files, *others: Path | None) -> Iterator[Path | None]:
     """Yield a scratch path that replaces `path` at the end, so no file is left half done."""
     if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
         yield path  # Nothing, or a device or a pipe, which cannot be replaced.
         return
-    if any(other is not None and other.resolve() == path.resolve() for other in others):
+    if any(
+        other is not None and other.resolve() == path.resolve()
+        for other in (*map(Path, files._paths), *others)
+    ):
         raise ValueError(
             f"{path} would overwrite another of this command's files. Choose another name."
         )

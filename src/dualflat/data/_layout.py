@@ -1,6 +1,6 @@
 """The columns that a model was fitted on, and how to find them in later input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dualflat._batch import Key
@@ -14,6 +14,7 @@ class Layout:
 
     keys: tuple[Key, ...]
     offered: tuple[Key, ...]
+    text: set[Key] = field(default_factory=set, compare=False)  # As files have shown it.
 
     @property
     def is_named(self) -> bool:
@@ -33,6 +34,8 @@ class Layout:
 
         If `closed`, a column that the first input lacked is an error, as its data would be lost.
         """
+        if self.text and hasattr(table, "expect_text"):
+            table.expect_text(self.text)
         if self.is_named and isinstance(table.keys[0], str):
             positions = locate(table.keys, self.keys)
             weight = sample_weight if isinstance(sample_weight, str) else None

@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dualflat._batch import BOOLEAN, Batch, Key
-from dualflat._errors import DataTypeError
+from dualflat._errors import DataTypeError, LateText
 
+Result = TypeVar("Result")
 BATCH_CELLS = 2**22  # 32 MB of float64.
 
 
@@ -26,18 +28,17 @@ class Table(Protocol):
 
 
 def open_table(X: Any, *, row_width: int | None = None, sparse: bool = False) -> Table:
-    """Open an array, a data frame, a mapping of columns, or CSV files.
+    """Open an array, a data frame, a mapping of columns, or files.
 
     A vector is a column. It is a row instead if its length is `row_width`, or if that is 0.
     A SciPy sparse matrix is taken only if `sparse`.
     """
     if isinstance(X, np.ndarray):
         return _from_array(X, row_width)
-    paths = X if isinstance(X, list | tuple) else [X]
-    if isinstance(X, str) or (paths and all(isinstance(path, os.PathLike) for path in paths)):
-        from dualflat.data._csv import CsvFiles
+    if are_files(X):
+        from dualflat.data.files._files import FileTable
 
-        return CsvFiles([os.fspath(path) for path in paths])
+        return FileTable(X)
     if hasattr(X, "tocsr"):
         if not sparse:
             raise DataTypeError("Sparse input is not supported here. Convert it with X.toarray().")
@@ -63,6 +64,24 @@ def open_table(X: Any, *, row_width: int | None = None, sparse: bool = False) ->
             "file. For a stream, pass each batch to partial_fit."
         )
     return _from_array(np.asarray(X), row_width)
+
+
+def are_files(X: Any) -> bool:
+    """Say whether X is a path, a glob, a list of `Path`s, or `Files`."""
+    if isinstance(X, list | tuple):
+        return (
+            bool(X)
+            and isinstance(X[0], os.PathLike)
+            and all(isinstance(path, os.PathLike | str) for path in X)
+        )
+    return isinstance(X, str | os.PathLike) or hasattr(type(X), "_shards")
+
+
+def until_typed(read: Callable[[], Result]) -> Result:
+    """Read some files, and start again each time that a column turns out to be text."""
+    while True:
+        with suppress(LateText):
+            return read()
 
 
 def refuse_ambiguous_row(X: Any) -> None:

@@ -1,8 +1,9 @@
 """What the estimators share: their columns, and the scores that follow from a log density."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,8 +14,27 @@ from dualflat._kernels.threads import map_threads, serial_blas, thread_count
 from dualflat._types import Floats
 from dualflat.data._layout import Layout
 from dualflat.data._source import require_weight
+from dualflat.data._tables import are_files, open_table, until_typed
 
 _BLOCK_CELLS = 2**16
+
+
+Fitting = TypeVar("Fitting", bound=Callable[..., Any])
+
+
+def takes_files(fit: Fitting) -> Fitting:
+    """Let a fit start again if a file has text late in a column, and remember which are text."""
+
+    @wraps(fit)
+    def wrapped(self: "Model", X: Any, *args: Any, **options: Any) -> Any:
+        if type(X) is np.ndarray or not are_files(X):
+            return fit(self, X, *args, **options)
+        table: Any = open_table(X)
+        until_typed(lambda: fit(self, table.files, *args, **options))
+        self._layout.text.update(table.text)
+        return self
+
+    return cast(Fitting, wrapped)
 
 
 class Model(BaseEstimator):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from dualflat._report import Digits, Report, count
 from dualflat._types import Floats
 from dualflat.data._source import Source, require_weight
 from dualflat.data._tables import refuse_ambiguous_row
-from dualflat.models._base import DensityModel, as_generator
+from dualflat.models._base import DensityModel, as_generator, takes_files
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
 from dualflat.models._intervals import critical_value
@@ -78,6 +78,7 @@ class Distribution(DensityModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @takes_files
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit these rows and no others. A vector is one column, and NaN is a missing cell."""
         empty, source = self._open(X, sample_weight)
@@ -93,11 +94,12 @@ class Distribution(DensityModel):
         state, exact = _refined(empty, state, source, threads)
         for fit in state.fits:
             if note := fit.boundary_note():
-                warnings.warn(note, BoundaryWarning, stacklevel=2)
+                warnings.warn(note, BoundaryWarning, stacklevel=3)
             elif not (exact and fit.estimate.converged):
-                warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=2)
+                warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=3)
         return self._commit(state, exact=exact)
 
+    @takes_files
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number."""
         state = self._state

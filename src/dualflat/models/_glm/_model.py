@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats
 from dualflat.families.regression._responses import BernoulliResponse, choose_response
-from dualflat.models._base import as_seed, check_passes
+from dualflat.models._base import as_seed, check_passes, takes_files
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._glm._attributes import Attributes
 from dualflat.models._glm._block import Block, map_blocks
@@ -117,6 +117,7 @@ class GLM(Attributes):
             )
         return tags
 
+    @takes_files
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the exact fit, whatever the order of the rows.
 
@@ -133,6 +134,7 @@ class GLM(Attributes):
         self._inference  # noqa: B018
         return self
 
+    @takes_files
     def partial_fit(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, classes: Any = None
     ) -> Self:
@@ -272,10 +274,10 @@ class GLM(Attributes):
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.",
                 DataConversionWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         if state.has_drifted and not had_drifted:
-            warnings.warn(DRIFT, stacklevel=3)
+            warnings.warn(DRIFT, stacklevel=4)
 
     def _settings(self) -> Settings:
         check_half_life(self.half_life)

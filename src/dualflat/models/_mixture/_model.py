@@ -16,7 +16,7 @@ from dualflat._types import Floats
 from dualflat.data._filling import fill_missing
 from dualflat.data._source import require_weight
 from dualflat.data._tables import refuse_ambiguous_row
-from dualflat.models._base import as_generator
+from dualflat.models._base import as_generator, takes_files
 from dualflat.models._intervals import critical_value, wald_interval
 from dualflat.models._mixture import _reading
 from dualflat.models._mixture._attributes import FittedMixture
@@ -95,6 +95,7 @@ class Mixture(FittedMixture):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @takes_files
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the maximum-likelihood mixture of these rows. NaN is a missing cell."""
         options, rng = Options.of(self), as_generator(self.random_state)
@@ -102,9 +103,9 @@ class Mixture(FittedMixture):
         with serial_blas(), np.errstate(all="ignore"):
             found = fit(Reader(source, self.half_life), parts, options, rng)
         for caution in found.cautions:
-            warnings.warn(caution, BoundaryWarning, stacklevel=2)
+            warnings.warn(caution, BoundaryWarning, stacklevel=3)
         if not found.run.converged:
-            warnings.warn(slow_note(found.run), ConvergenceWarning, stacklevel=2)
+            warnings.warn(slow_note(found.run), ConvergenceWarning, stacklevel=3)
         rows = (
             found.run.state.mass.sum()
             if self.half_life is None
@@ -112,6 +113,7 @@ class Mixture(FittedMixture):
         )
         return self._commit(Flowing(layout, found, self.half_life, float(round(rows, 6)), left_out))
 
+    @takes_files
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number, by online EM."""
         state = self._state
@@ -130,7 +132,7 @@ class Mixture(FittedMixture):
         if isinstance(state, Flowing) and not isinstance(self._state, Flowing):
             for caution in state.base.cautions:
                 warnings.warn(
-                    f"In the stream's first rows: {caution}", BoundaryWarning, stacklevel=2
+                    f"In the stream's first rows: {caution}", BoundaryWarning, stacklevel=3
                 )
         return self._commit(state)
 

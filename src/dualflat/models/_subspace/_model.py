@@ -19,7 +19,7 @@ from dualflat.data._layout import Layout
 from dualflat.data._source import Source, read_matrix, require_weight
 from dualflat.data._tables import open_table, refuse_ambiguous_row
 from dualflat.families._factors import Posterior
-from dualflat.models._base import as_seed, check_passes
+from dualflat.models._base import as_seed, check_passes, takes_files
 from dualflat.models._forgetting import as_of_last, check_half_life, refuse_forgetful_merge
 from dualflat.models._subspace._attributes import Attributes
 from dualflat.models._subspace._exact import exact_gappy, exact_sketch
@@ -75,6 +75,7 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         tags.input_tags.sparse = True
         return tags
 
+    @takes_files
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the exact subspace of these rows. NaN is a missing cell."""
         state, source = self._open(X, sample_weight)
@@ -95,10 +96,11 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
                 "component and the next have nearly equal variances. Raise max_passes or tol, or "
                 "change n_components.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
+    @takes_files
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number."""
         if self._state is None:

@@ -1,0 +1,171 @@
+"""A file, a pipe or a worksheet as pieces of UTF-8, with \\n for every line's end."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import itertools
+import lzma
+import os
+import sys
+import tempfile
+import threading
+import warnings
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+PIECE_BYTES = 2**22
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("dualflat-windows-1252", _as_windows)
+
+
+class Pipe:
+    """Input that can be read once. What is `kept` goes to a temporary file, for later passes."""
+
+    def __init__(self, stream: IO[bytes], *, keep: bool) -> None:
+        self._stream, self._keep, self._lock = stream, keep, threading.Lock()
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the pipe)
+        weakref.finalize(self, self._copy.close)
+        self._copied = self._taken = 0
+
+    def read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            if start < self._copied:
+                self._copy.seek(start)
+                return self._copy.read(size)
+            if start < self._taken:
+                raise ValueError("The input was not kept, so it cannot be read again.")
+            data = self._stream.read(size)
+            self._taken += len(data)
+            if self._keep or start < 4 * PIECE_BYTES:  # The head is always read twice.
+                self._copy.seek(start)
+                self._copied += self._copy.write(data)
+            return data
+
+
+class _PipeReader(io.RawIOBase):
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe, self._place = pipe, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._pipe.read(self._place, len(buffer))
+        buffer[: len(data)], self._place = data, self._place + len(data)
+        return len(data)
+
+
+def is_pipe(path: str) -> bool:
+    return path == "-" or not os.path.isfile(path)
+
+
+def opener(path: str, *, keep: bool) -> Callable[[], io.BufferedReader]:
+    """Return a function that opens the input at its start."""
+    if not is_pipe(path):
+        return lambda: open(path, "rb")
+    stream = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
+    pipe = Pipe(stream, keep=keep)
+    if path != "-":
+        weakref.finalize(pipe, stream.close)
+    return lambda: io.BufferedReader(_PipeReader(pipe))
+
+
+def text_pieces(raw: io.BufferedReader, name: str, encoding: str | None) -> Iterator[bytes]:
+    """Unpack and decode. Without a byte-order mark, bytes that are not UTF-8 are Windows-1252."""
+    head, lines, held = raw.peek(8), 0, b""
+    file = next(
+        (unpack(raw) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), raw
+    )
+    try:
+        with raw, file:
+            first = file.read(max(PIECE_BYTES // 16, 4))
+            errors = "strict" if encoding else "dualflat-windows-1252"
+            encoding = encoding or _encoding_of(first)
+            decoder = codecs.getincrementaldecoder(encoding)(
+                errors if "8" in encoding else "strict"
+            )
+            for data in itertools.chain([first], iter(lambda: file.read(PIECE_BYTES), b""), [b""]):
+                is_plain = encoding == "utf-8" and data.isascii() and not decoder.getstate()[0]
+                piece = held + (data if is_plain else decoder.decode(data, not data).encode())
+                piece, held = (
+                    (piece[:-1], b"\r") if data and piece.endswith(b"\r") else (piece, b"")
+                )
+                piece = (
+                    piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in piece else piece
+                )
+                if b"\0" in piece:
+                    line = lines + 1 + piece.count(b"\n", 0, piece.index(b"\0"))
+                    raise ValueError(
+                        f"{name}, line {line}, has a zero byte, so it is not text. Save it as CSV, "
+                        "Parquet or .xlsx, or set --encoding."
+                    )
+                lines += piece.count(b"\n")
+                yield piece
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise ValueError(
+            f"{name} is cut off or damaged after line {lines}: {error}. Copy or compress it again."
+        ) from None
+    except UnicodeError as error:
+        raise ValueError(
+            f"{name} is not valid {encoding} after line {lines}: {error}. Set --encoding."
+        ) from None
+
+
+def _encoding_of(head: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = (head[start:200:2].count(0) for start in (0, 1))
+    is_wide = max(even, odd) > len(head[:200]) // 4 > 4 * min(even, odd)
+    return "utf-8" if not is_wide else "utf-16-be" if even > odd else "utf-16-le"
+
+
+def sheet_pieces(path: str, sheet: str | None) -> Iterator[bytes]:
+    """Write a worksheet as CSV, so that titles and empty rows are dealt with in one way."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise ValueError(f"{path} needs openpyxl. Install it with: pip install openpyxl") from None
+    with open(path, "rb") as file:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of styles, which do not matter here.
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            filled = [
+                own.title
+                for own in book.worksheets
+                if any(
+                    any(cell is not None for cell in row)
+                    for row in own.iter_rows(max_row=100, values_only=True)
+                )
+            ]
+            if sheet not in filled and (sheet is not None or len(filled) != 1):
+                raise ValueError(f"{path} has the sheets {filled}. Choose one with --sheet.")
+            page = book[sheet or filled[0]]
+            page.reset_dimensions()  # Some programs record them wrongly.
+            rows, width = page.iter_rows(values_only=True), 0
+            while block := list(itertools.islice(rows, 10_000)):
+                width, text = width or max(map(len, block)), io.StringIO()
+                csv.writer(text, lineterminator="\n").writerows(
+                    [*row, *[None] * (width - len(row))] for row in block
+                )
+                yield text.getvalue().encode()
+        except (zipfile.BadZipFile, KeyError, SyntaxError, zlib.error, OSError) as error:
+            raise ValueError(f"{path} cannot be read as .xlsx: {error}. Save it again.") from None

@@ -1,0 +1,156 @@
+"""`Files`: several files as one table."""
+
+import codecs
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+from dualflat._batch import Batch, Key
+from dualflat._kernels.threads import read_ahead
+from dualflat.data._arrow import to_batch
+from dualflat.data._source import locate
+from dualflat.data.files._bytes import is_pipe, opener, sheet_pieces, text_pieces
+from dualflat.data.files._parquet import ParquetFile
+from dualflat.data.files._text import KINDS, TEXT, Reading, TextFile
+
+
+class Files:
+    """CSV, TSV, Parquet or .xlsx files, read one after another as one table.
+
+    A path alone does wherever a table is taken. This is for the options, each of which settles what
+    is otherwise found from the file. Messages name them as the command line's flags.
+
+    Parameters
+    ----------
+    paths : a path or a glob, or a list of them. "-" is standard input.
+    delimiter, decimal, encoding : such as ";", "," and "latin-2".
+    skip : the number of lines above the header.
+    types : "number", "boolean" or "text", for some columns by name.
+    missing : the cells, besides empty ones, that are missing, in place of the usual spellings.
+    sheet : the name of the worksheet, if several have cells.
+    once : whether a pipe is read only once, so that it need not be copied to a temporary file.
+    """
+
+    def __init__(
+        self,
+        paths: Any,
+        *,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        skip: int | None = None,
+        types: Mapping[str, str] | None = None,
+        missing: Sequence[str] | None = None,
+        sheet: str | None = None,
+        once: bool = False,
+    ) -> None:
+        delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+        if delimiter is not None and not (
+            len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
+        ):
+            raise ValueError(
+                f"delimiter is {delimiter!r}, but it must be one plain character, or 'tab'."
+            )
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"decimal is {decimal!r}, but it must be '.' or ','.")
+        if skip is not None and not (isinstance(skip, Integral) and skip >= 0):
+            raise ValueError(f"skip is {skip!r}, but it must be a number of lines.")
+        if odd := [kind for kind in (types or {}).values() if kind not in KINDS]:
+            raise ValueError(f"{odd[0]!r} is not a type. Choose from {', '.join(KINDS)}.")
+        try:
+            self._encoding = encoding and codecs.lookup(encoding).name
+            "".encode(self._encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding. Try utf-8 or cp1252.") from None
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        self._paths = [path for pattern in given for path in _expand(os.fspath(pattern))]
+        if not self._paths:
+            raise ValueError("No file was given. Name at least one.")
+        missing = [missing] if isinstance(missing, str) else missing
+        self._reading = Reading(delimiter, decimal, skip, missing, {**(types or {})})  # type: ignore[dict-item]
+        self._sheet, self._once = sheet, once
+
+    def __repr__(self) -> str:
+        return f"Files({self._paths})"
+
+    @property
+    def _keys(self) -> tuple[Key, ...]:
+        return self._shards[0].keys
+
+    @cached_property
+    def _shards(self) -> list[TextFile | ParquetFile]:
+        first, *others = shards = [self._open(path) for path in self._paths]
+        for shard in others:
+            if odd := set(shard.keys) ^ set(first.keys):
+                raise ValueError(
+                    f"{shard.name} and {first.name} have different columns: {sorted(odd)[0]!r} is "
+                    "in only one of their headers. Give files with the same columns."
+                )
+        locate(first.keys, list(self._reading.declared))
+        return shards
+
+    def _open(self, path: str) -> TextFile | ParquetFile:
+        name, start = "standard input" if path == "-" else path, opener(path, keep=not self._once)
+        with start() as file:
+            magic = file.read(4)
+        if magic not in (b"PAR1", b"PK\3\4"):
+            return TextFile(
+                name,
+                lambda: text_pieces(start(), name, self._encoding),
+                self._reading,
+                is_pipe=is_pipe(path),
+            )
+        if is_pipe(path):
+            raise ValueError(
+                f"{name} is Parquet or .xlsx, which a pipe cannot carry. Give its path."
+            )
+        if magic == b"PAR1":
+            return ParquetFile(path, self._reading)
+        return TextFile(
+            path, partial(sheet_pieces, path, self._sheet), self._reading, is_pipe=False
+        )
+
+    def _batches(self, keys: tuple[Key, ...], cells: int) -> Iterator[Batch]:
+        for shard in self._shards:
+            start = 0
+            for columns in shard.blocks(keys, cells):
+                yield to_batch(columns, keys, start, shard.name)
+                start += len(columns[0])
+
+
+class FileTable:
+    """The side of `Files` that the models read."""
+
+    def __init__(self, files: Any) -> None:
+        self.files = files if isinstance(files, Files) else Files(files)
+        self.keys = self.files._keys
+
+    @property
+    def text(self) -> set[Key]:
+        """The columns that have been read as text."""
+        return {key for key in self.keys if self.files._reading.kind(key) == TEXT}
+
+    def expect_text(self, keys: Iterable[Key]) -> None:
+        """Read these columns as text, even if these files have only digits in them."""
+        self.files._reading.kinds.update(dict.fromkeys(keys, TEXT))
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        batches = self.files._batches(tuple(self.keys[j] for j in positions), cells)
+        return read_ahead(batches, lambda batch: batch.values.size > 2**12)
+
+
+def _expand(pattern: str) -> list[str]:
+    if os.path.isdir(pattern):
+        raise ValueError(f"{pattern} is a folder. Name its files, as in '{pattern}/*.csv'.")
+    is_literal = pattern == "-" or os.path.exists(pattern)
+    paths = (
+        [pattern]
+        if is_literal
+        else sorted(filter(os.path.isfile, glob.glob(os.path.expanduser(pattern), recursive=True)))
+    )
+    if not paths:
+        raise FileNotFoundError(f"No file is named {pattern}. Check the path.")
+    return paths

@@ -1,0 +1,153 @@
+"""Delimited text as records. Arrow parses what is regular; the rest is read here, line by line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+LONGEST_RECORD = 2**24  # Bytes.
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]  # Without their padding.
+    end: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records of a file, from some line on. It is `regular` if every quote is in place."""
+
+    data: bytes
+    name: str
+    delimiter: str
+    line: int
+    is_regular: bool = False
+
+    def records(self, *, final: bool = True) -> Iterator[Record]:
+        """Yield the records. Unless the data is `final`, an unfinished last one is left out."""
+        data, place, line = self.data, 0, self.line
+        pattern = _cell(self.delimiter)
+        while place < len(data):
+            start, cells = place, []
+            while match := pattern.match(data, place):
+                quoted, plain, ending = match.groups()
+                cells.append(
+                    (plain if quoted is None else quoted.replace(b'""', b'"')).decode().strip()
+                )
+                place = match.end()
+                if ending in (b"\n", b""):
+                    break
+            is_open = match is None and not re.compile(rb' *"(?:[^"]++|"")*+"').match(data, place)
+            if not final and (is_open or (match is not None and not ending)):
+                return
+            if match is None:
+                line += data.count(b"\n", start, place)
+                raise ValueError(
+                    f"{self.name}, line {line}, has a quote that is not closed at the end of its "
+                    'cell. Close it, and write any quote inside a quoted cell as "".'
+                )
+            yield Record(line, cells, place)
+            line += data.count(b"\n", start, place)
+
+    def columns(self, width: int, positions: Sequence[int], missing: Sequence[str]) -> list[Any]:
+        """Return some columns as text. Empty rows are left out."""
+        if self.is_regular:
+            names = [str(j) for j in range(width)]
+            try:
+                return list(
+                    pyarrow.csv.read_csv(
+                        pa.BufferReader(_without_empty_rows(self.data, self.delimiter.encode())),
+                        pyarrow.csv.ReadOptions(
+                            use_threads=False, block_size=len(self.data) + 2, column_names=names
+                        ),
+                        pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
+                        pyarrow.csv.ConvertOptions(
+                            column_types=dict.fromkeys(names, pa.string()),
+                            include_columns=[names[j] for j in positions],
+                            null_values=missing,
+                            strings_can_be_null=True,
+                        ),
+                    ).columns
+                )
+            except pa.ArrowInvalid:
+                pass  # Arrow counts rows and not lines, so the fault is looked for below.
+        rows = [self._whole(record, width) for record in self.records() if any(record.cells)]
+        return [pa.array([row[j] for row in rows], pa.string()) for j in positions]
+
+    def line_of(self, row: int) -> int:
+        return [record.line for record in self.records() if any(record.cells)][row]
+
+    def _whole(self, record: Record, width: int) -> list[str]:
+        if len(record.cells) < width or any(record.cells[width:]):
+            raise ValueError(
+                f"{self.name}, line {record.line}, has {len(record.cells)} cell(s), but the header "
+                f"has {width}. Correct or remove the line, and quote any cell that holds "
+                f"{self.delimiter!r}. If the header was misjudged, set --skip or --delimiter."
+            )
+        return record.cells
+
+
+def chunks(
+    pieces: Iterator[bytes], name: str, delimiter: str, skipped: int, line: int
+) -> Iterator[Chunk]:
+    """Cut the text at the ends of records, after so many bytes that end before a line."""
+    data = b""
+    for piece in pieces:
+        data, skipped = data + piece[skipped:], max(skipped - len(piece), 0)
+        end = _regular_end(data, delimiter)
+        is_regular = end is not None
+        if end is None:
+            end = max(
+                (r.end for r in Chunk(data, name, delimiter, line).records(final=False)), default=0
+            )
+        if end:
+            yield Chunk(data[:end], name, delimiter, line, is_regular)
+            data, line = data[end:], line + data.count(b"\n", 0, end)
+        if len(data) > LONGEST_RECORD:
+            raise too_long(name, line)
+    if data:
+        yield Chunk(data, name, delimiter, line)
+
+
+def too_long(name: str, line: int) -> ValueError:
+    return ValueError(
+        f"{name}, line {line}, starts a row of over {LONGEST_RECORD:,} bytes, which is the limit. "
+        "Look for a quote that is not closed."
+    )
+
+
+def _regular_end(data: bytes, delimiter: str) -> int | None:
+    """Return where the last whole record ends, or None if some quote is not around a cell."""
+    if b'"' not in data:
+        return data.rfind(b"\n") + 1
+    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    if not np.isin(
+        np.r_[codes[quotes[::2] - 1], codes[quotes[1::2] + 1]], [*b'\n"', ord(delimiter)]
+    ).all():
+        return None
+    ends = np.flatnonzero(codes[:-1] == ord("\n"))
+    return int(ends[np.searchsorted(quotes, ends) % 2 == 0][-1])
+
+
+def _without_empty_rows(data: bytes, delimiter: bytes) -> bytes:
+    starts = (delimiter, b" ", b"\t", b'""')
+    if not (data.startswith(starts) or any(b"\n" + start in data for start in starts)):
+        return data
+    return re.sub(
+        rb'\n(?:[ \t%b]|""(?=[%b\n]))+(?=\n)' % ((re.escape(delimiter),) * 2), b"", b"\n" + data
+    )
+
+
+@cache
+def _cell(delimiter: str) -> re.Pattern[bytes]:
+    own, space = re.escape(delimiter.encode()), b"" if delimiter == " " else b" *+"
+    return re.compile(
+        rb'%b(?:"((?:[^"]++|"")*+)"%b|(?!")([^%b\n]*+))(%b|\n|\Z)' % (space, space, own, own)
+    )

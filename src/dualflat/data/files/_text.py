@@ -1,0 +1,188 @@
+"""One delimited file, or worksheet: its columns, and their types."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualflat._batch import Key, is_number
+from dualflat._errors import LateText
+from dualflat.data._tables import check_names
+from dualflat.data.files import _values as values
+from dualflat.data.files._header import Header, find_header
+from dualflat.data.files._records import LONGEST_RECORD, Chunk, chunks, too_long
+
+MOST_COLUMNS = 1_000_000
+NUMBER, BOOLEAN, TEXT = KINDS = ("number", "boolean", "text")
+
+
+@dataclass
+class Reading:
+    """What the user said of some files, and the kind of each column as far as it is known."""
+
+    delimiter: str | None
+    decimal: str | None
+    skip: int | None
+    missing: Sequence[str] | None
+    declared: dict[Key, str]
+    kinds: dict[Key, str] = field(default_factory=dict)
+
+    def kind(self, key: Key) -> str | None:
+        return self.declared.get(key) or self.kinds.get(key)
+
+
+class TextFile:
+    def __init__(
+        self, name: str, pieces: Callable[[], Any], reading: Reading, *, is_pipe: bool
+    ) -> None:
+        self.name, self._pieces, self._reading, self._is_pipe = name, pieces, reading, is_pipe
+        self._missing = values.MISSING if reading.missing is None else ("", *reading.missing)
+        self._delimiter, header, sample = self._header()
+        self._width, self._start = len(header.cells), header.end
+        self._line = header.line + 1 + sum(cell.count("\n") for cell in header.cells)
+        if self._width > MOST_COLUMNS:
+            raise ValueError(
+                f"{name} has {self._width:,} columns, but the limit is {MOST_COLUMNS:,}. Check "
+                f"--delimiter."
+            )
+        # A spreadsheet may leave columns with neither a name nor a value.
+        self._places = [
+            j
+            for j, own in enumerate(header.cells)
+            if own or any(any(row.cells[j : j + 1]) for row in sample)
+        ]
+        self.keys = check_names(
+            [header.cells[j] for j in self._places], f"{name}, line {header.line},"
+        )
+        found = values.decimal_mark(
+            cell for row in sample[: 1 + 20_000 // self._width] for cell in row.cells
+        )
+        self._mark = reading.decimal or found or ("." if self._delimiter == "," else None)
+        self._marks: dict[Key, str] = {}  # For the columns that have the other one.
+        if all(is_number(key) for key in self.keys):
+            warnings.warn(
+                f"The first line of {name} is all numbers, and is read as the names of the "
+                "columns. If it is data, add a header above it.",
+                stacklevel=2,
+            )
+
+    def blocks(self, keys: Sequence[Key], cells: int) -> Iterator[list[Any]]:
+        index = dict(zip(self.keys, self._places, strict=True))
+        with closing(self._pieces()) as pieces:
+            for chunk in chunks(pieces, self.name, self._delimiter, self._start, self._line):
+                columns = chunk.columns(self._width, [index[key] for key in keys], self._missing)
+                if len(columns[0]):
+                    yield [
+                        self._typed(text, key, chunk)
+                        for text, key in zip(columns, keys, strict=True)
+                    ]
+
+    def _header(self) -> Header:
+        head, reading = b"", self._reading
+        with closing(self._pieces()) as pieces:
+            while True:
+                piece = next(pieces, None)
+                head += piece or b""
+                is_enough = (
+                    piece is None
+                    or head.count(b"\n") > 50 + (reading.skip or 0)
+                    or len(head) > LONGEST_RECORD
+                )
+                if is_enough and (
+                    header := find_header(
+                        head, self.name, reading.delimiter, reading.skip, final=piece is None
+                    )
+                ):
+                    return header
+                if piece is None:
+                    raise ValueError(
+                        f"{self.name} cannot be read: it is empty, or all its lines are skipped."
+                    )
+                if len(head) > LONGEST_RECORD:
+                    raise too_long(self.name, 1)
+
+    def _typed(self, text: Any, key: Key, chunk: Chunk) -> Any:
+        """Convert a column. Its first value settles its kind, until text comes among numbers."""
+        reading, kind = self._reading, self._reading.kind(key)
+        is_plain = kind in (None, NUMBER) and self._marks.get(key, self._mark) == "."
+        if (
+            is_plain
+            and text.null_count < len(text)
+            and (numbers := values.plain_numbers(text)) is not None
+        ):
+            reading.kinds[key] = NUMBER
+            return numbers
+        text = values.cleaned(text, self._missing)
+        if kind == TEXT or text.null_count == len(text):
+            return text if kind == TEXT and text.null_count < len(text) else pa.nulls(len(text))
+        rest = text if reading.missing is not None else values.cleaned(text, values.NOT_A_NUMBER)
+        for own in [kind] if kind else (NUMBER, BOOLEAN) * (rest.null_count < len(rest)):
+            column = self._numbers(rest, key, chunk) if own == NUMBER else values.as_booleans(rest)
+            if column is not None:
+                reading.kinds[key] = own
+                return column
+        for row in [pc.index(text, key).as_py()] * (len(self.keys) > 1):
+            if row >= 0 and is_number(text[row - 1].as_py() or text[0].as_py() or ""):
+                raise ValueError(
+                    f"{self.name}, line {chunk.line_of(row)}, repeats the header. Remove it, or "
+                    f"give the parts as separate files."
+                )
+        if kind is None:
+            reading.kinds[key] = TEXT
+            return text
+        raise self._late_text(rest, key, kind, chunk)
+
+    def _numbers(self, text: Any, key: Key, chunk: Chunk) -> Any:
+        mark = self._marks.get(key, self._mark)
+        if mark is None and (row := pc.index(marked := values.has_marks(text), True).as_py()) >= 0:
+            cells = text.filter(marked).to_pylist()
+            mark = values.decimal_mark(cells) or (
+                "." if self._delimiter != ";" and "," not in "".join(cells) else None
+            )
+            if mark is None and any(values.as_numbers(text, own) is not None for own in ".,"):
+                raise ValueError(
+                    f"{self.name}, line {chunk.line_of(row)}, has {cells[0]!r} in column {key!r}, "
+                    "which may be a decimal or thousands. Give the decimal mark with --decimal."
+                )
+            self._mark = mark
+        numbers = values.as_numbers(text, mark or ".")
+        if (
+            numbers is None
+            and mark
+            and key not in self._reading.kinds
+            and not self._reading.decimal
+        ):
+            other = ",."[mark == ","]
+            if (numbers := values.as_numbers(text, other)) is not None:
+                self._marks[key] = other
+        return numbers
+
+    def _late_text(self, text: Any, key: Key, kind: str, chunk: Chunk) -> ValueError:
+        mark, low, high = self._marks.get(key, self._mark) or ".", 0, len(text)
+        while high - low > 1:  # Bisect for the first cell that fails.
+            middle = (low + high) // 2
+            part = text[low:middle]
+            is_fine = (
+                values.as_numbers(part, mark) if kind == NUMBER else values.as_booleans(part)
+            ) is not None
+            low, high = (middle, high) if is_fine else (low, middle)
+        place = (
+            f"{self.name}, line {chunk.line_of(low)}, has {text[low].as_py()!r} in column {key!r}"
+        )
+        if kind == NUMBER and values.has_marks(text[low : low + 1])[0].as_py():
+            return ValueError(
+                f"{place}, but the decimal mark was taken as {mark!r}. Correct the cell, or set "
+                f"--decimal."
+            )
+        remedy = "Correct the cell, or list it with --missing"
+        if key in self._reading.declared:
+            return ValueError(f"{place}, which is to hold {kind}s. {remedy}.")
+        message = f"{place}, but the rows above are {kind}s. {remedy}, or set --types {key}=text."
+        if self._is_pipe:
+            return ValueError(message)
+        self._reading.kinds[key] = TEXT
+        return LateText(message)

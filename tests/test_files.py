@@ -1,0 +1,275 @@
+"""Files as people save them."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import dualflat as dfl
+from dualflat.cli import _app
+from dualflat.data._tables import open_table
+from dualflat.data.files import _bytes, _records
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(_bytes, "PIECE_BYTES", 509)
+
+
+def read(source):
+    table = open_table(source)
+    columns = {key: [] for key in table.keys}
+    for batch in table.read(range(len(table.keys)), 1000):
+        for j, key in enumerate(table.keys):
+            levels = batch.levels.get(j)
+            columns[key] += [
+                None if v != v else levels[int(v)] if levels else v
+                for v in batch.values[:, j].tolist()
+            ]
+    return columns
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="t.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_table_in_a_random_dialect_reads_back(seed, saved):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    rows = pick(3, 40, 300)
+    labels = ["plain", "två ord", 'a "quote"', "a, b; c", "two\nlines", "0x1F", "€5"]
+    table = {
+        "größe in m": [0.5, *(rng.integers(-(10**7), 10**7, rows - 1) / 100).tolist()],
+        "count": (1.0 * rng.integers(0, 10 ** pick(2, 7), rows)).tolist(),
+        "label": [pick(*labels) for _ in range(rows)],
+        "on, or off": [pick(True, False) for _ in range(rows)],
+    }
+    for key in list(table)[1:]:
+        table[key] = [
+            None if i and rng.random() < 0.1 else cell for i, cell in enumerate(table[key])
+        ]
+    delimiter, (mark, group) = (
+        pick(*",;\t|"),
+        pick((".", ""), (".", ","), (",", ""), (",", "."), (",", " "), (".", "'")),
+    )
+    gap, pad, ending = (
+        pick("", "NA", "#N/A", "null", "-"),
+        pick("", "", "  "),
+        pick("\n", "\r\n", "\r"),
+    )
+
+    def written(cell):
+        if isinstance(cell, float):
+            cell = f"{cell:,.{0 if cell.is_integer() else 2}f}".translate(
+                {ord(","): group, ord("."): mark}
+            )
+        return pad + (gap if cell is None else str(cell)) + pad
+
+    text = io.StringIO()
+    writer = csv.writer(
+        text,
+        delimiter=delimiter,
+        lineterminator="\n",
+        quoting=pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL),
+    )
+    writer.writerows(
+        pick(
+            [],
+            [["A title"]],
+            [["A title", "", "", ""], [""] * 4],
+            [["# made in 2026"], ["By someone"], []],
+        )
+    )
+    writer.writerow(map(written, table))
+    for row in zip(*table.values(), strict=True):
+        writer.writerows(
+            [map(written, row), *([pick([], [""] * 4)] if rng.random() < 0.05 else [])]
+        )
+    content = text.getvalue().removesuffix(pick("", "\n")).replace("\n", ending)
+    content = content.encode(
+        pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+    )
+    assert (
+        read(saved(pick(bytes, bytes, gzip.compress, bz2.compress, lzma.compress)(content)))
+        == table
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "table"),
+    [
+        ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("Title\n\nx\n1\n2\n", {"x": [1, 2]}),
+        ("x\na\nb\n", {"x": ["a", "b"]}),
+        ("sep=;\na;b\n1;2\n", {"a": [1], "b": [2]}),
+        (",a\n0,5\n1,6\n", {"": [0, 1], "a": [5, 6]}),
+        ("a,b,,\n1,2,,\n3,4,,\n", {"a": [1, 3], "b": [2, 4]}),
+        ("a,b\n1,2,\n3,4,\n", {"a": [1, 3], "b": [2, 4]}),
+        ('a,b\n5" nail,1\n "x, y" ,2\n', {"a": ['5" nail', "x, y"], "b": [1, 2]}),
+        ('a,b\n"1,234",None\n−2,3\n', {"a": [1234, -2], "b": [None, 3]}),
+        ("a,b\nNone,0x1F\nsome,1\n", {"a": ["None", "some"], "b": ["0x1F", "1"]}),
+        ("a;b;c\n1,5;2.25;1.000\n", {"a": [1.5], "b": [2.25], "c": [1]}),
+        ("a,b\n1,\n,\n2,inf\n", {"a": [1, 2], "b": [None, np.inf]}),
+        ("a,b\nx,y\n\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
+    ],
+)
+def test_small_files(text, table, saved):
+    assert read(saved(text)) == table
+
+
+ROWS = "1,2\n" * 500
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,a\n1,2\n", "line 1, has several columns named 'a'"),
+        ('a,b\n"x\ny",2\n\n' + "x,2\n" * 500 + "3\n", "line 505, has 1 cell.*--skip"),
+        ("a,b\n" + ROWS + "1,2,3\n" + ROWS, "line 502, has 3 cell"),
+        ("a,b\n1,2,3\n4,5,6\n", "line 2, has 3 cell"),
+        ("a,b\n" + ROWS + '1,"2\n' + ROWS, "line 502, has a quote that is not closed"),
+        ("a,b\n" + ROWS + '1,"2\n1,2\n3,"4"\n', "line 502, has a quote that is not closed"),
+        ("a,b\n" + ROWS + "a,b\n" + ROWS, "line 502, repeats the header"),
+        ("a;b\n1;2\n1,234;5\n", "line 3, has '1,234'.*--decimal"),
+        ("a;b\n" + "0,5;1\n" * 500 + "0.5;1\n", "line 502, has '0.5'.*--decimal"),
+        (
+            gzip.compress(("a,b\n" + "".join(f"{i},{i * i}\n" for i in range(5000))).encode())[
+                :-300
+            ],
+            "cut off or damaged after line",
+        ),
+        (b"a,b\n1,2\n\0\1\2", "line 3, has a zero byte"),
+        (b"PAR1 and nothing more", "cannot be read as Parquet"),
+    ],
+    ids=lambda case: str(case)[-20:],
+)
+def test_a_broken_file_is_named_with_its_line(content, message, saved):
+    with pytest.raises(ValueError, match=f"t.csv.*{message}"):
+        read(saved(content))
+
+
+def test_a_row_that_never_ends_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(_records, "LONGEST_RECORD", 2000)
+    with pytest.raises(ValueError, match="line 502, starts a row of over 2,000 bytes"):
+        read(saved("a,b\n" + ROWS + '1,"2\n' + ROWS * 10))
+
+
+def test_options_settle_what_is_ambiguous(saved):
+    path = saved('a "note\nkraj:zip:n\nNA:007:1.234\nŁódź:010:-99\n'.encode("cp1250"))
+    files = dfl.Files(
+        path,
+        delimiter=":",
+        decimal=",",
+        encoding="cp1250",
+        skip=1,
+        types={"zip": "text"},
+        missing=["-99"],
+    )
+    assert read(files) == {"kraj": ["NA", "Łódź"], "zip": ["007", "010"], "n": [1234, None]}
+    with pytest.raises(ValueError, match="Did you mean 'b'"):
+        read(dfl.Files(saved("a,b\n1,2\n"), types={"bb": "text"}))
+    with pytest.raises(ValueError, match="line 3, has 'x' in column 'b', which is to hold numbers"):
+        read(dfl.Files(saved("a,b\n1,2\n1,x\n"), types={"b": "number"}))
+
+
+def test_late_decimals_and_late_text(saved):
+    text = "y,g\n" + "1,007\n3,8\n" * 500 + "2.5,x\n4.5,x\n"
+    path = saved(text)
+    model = dfl.GLM(formula="y ~ g").fit(path)
+    assert model.coef_names_ == ["g[T.8]", "g[T.x]"]
+    assert_allclose(model.predict(saved("g\n007\n8\n", "new.csv")), [1, 3])
+    assert dfl.Distribution("categorical", columns="g").partial_fit(path).family_.categories == (
+        "007",
+        "8",
+        "x",
+    )
+    assert "g = x" in str(dfl.Mixture(1).fit(path).summary())
+    piped = CliRunner().invoke(_app, ["regress", "-", "y ~ g"], input=text)
+    assert piped.exit_code == 2
+    assert "standard input, line 1002, has 'x'" in piped.stderr
+    assert "--types g=text" in piped.stderr
+    for passes in ("1", "5"):
+        typed = CliRunner().invoke(
+            _app,
+            ["regress", "-", "y ~ g", "--types", "g=text", "--max-passes", passes, "--json"],
+            input=gzip.compress(text.encode()),
+        )
+        assert_allclose(json.loads(typed.stdout)["coef"], model.coef_)
+
+
+def test_shards_may_differ_in_form_but_not_in_columns(saved, tmp_path):
+    saved("a,b\n1,x\n", "1.csv"), saved("b;a\ny;2,5\n", "2.csv")
+    pd.DataFrame({"a": [3], "b": ["z"]}, index=[7]).to_parquet(tmp_path / "3.parquet")
+    assert read(str(tmp_path / "*")) == {"a": [1, 2.5, 3], "b": ["x", "y", "z"]}
+    saved("a,c\n1,2\n", "4.csv")
+    with pytest.raises(ValueError, match=r"4.csv and .*1.csv have different columns: 'b'"):
+        read(str(tmp_path / "*"))
+
+
+def test_worksheets(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (
+        ["A title"],
+        [],
+        ["größe", "label", "on"],
+        [1.5, "a, b", True],
+        [],
+        [1234.567, None, False],
+    ):
+        book.active.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    assert read(path) == {"größe": [1.5, 1234.567], "label": ["a, b", None], "on": [True, False]}
+    book.create_sheet("more").append(["x"])
+    book["more"].append([1])
+    book.save(path)
+    with pytest.raises(ValueError, match="--sheet"):
+        read(path)
+    assert read(dfl.Files(path, sheet="more")) == {"x": [1]}
+
+
+@pytest.mark.parametrize(
+    ("make", "result"),
+    [
+        (lambda: dfl.Distribution("gaussian"), lambda model: model.params_["covariance"]),
+        (lambda: dfl.GLM("poisson", formula="TVnews ~ age + C(educ)"), lambda model: model.coef_),
+        (lambda: dfl.Mixture(2, "gaussian:diag", random_state=0), lambda model: model.means_),
+        (lambda: dfl.Subspace(3), lambda model: model.components_),
+    ],
+)
+def test_each_model_fits_every_form_alike(make, result, examples, tmp_path):
+    import polars as pl
+
+    table = pd.read_csv(examples / "anes96.csv")
+    table.to_parquet(tmp_path / "t.parquet", row_group_size=100)
+    table.to_csv(tmp_path / "t.tsv.gz", sep="\t", index=False)
+    expected = result(make().fit(table))
+    for X in (
+        pl.from_pandas(table),
+        examples / "anes96.csv",
+        tmp_path / "t.parquet",
+        tmp_path / "t.tsv.gz",
+    ):
+        assert_allclose(result(make().fit(X)), expected, rtol=1e-8, atol=1e-10)
+
+
+def test_a_file_without_a_header_is_noticed(saved):
+    with pytest.warns(UserWarning, match="add a header"):
+        read(saved("1,2\n3,4\n"))
