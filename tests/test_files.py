@@ -127,6 +127,7 @@ def test_a_table_in_a_random_dialect_reads_back(seed, saved):
         ("a,b\nNone,0x1F\nsome,1\n", {"a": ["None", "some"], "b": ["0x1F", "1"]}),
         ("a;b;c\n1,5;2.25;1.000\n", {"a": [1.5], "b": [2.25], "c": [1]}),
         ("a,b\n1,\n,\n2,inf\n", {"a": [1, 2], "b": [None, np.inf]}),
+        ("a\u0308,b\ne\u0301,1\né,2\n", {"ä": ["é", "é"], "b": [1, 2]}),
         ("a,b\nx,y\n\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
     ],
 )
@@ -190,6 +191,7 @@ def test_options_settle_what_is_ambiguous(saved):
         read(dfl.Files(saved("a,b\n1,2\n1,x\n"), types={"b": "number"}))
 
 
+@pytest.mark.filterwarnings("ignore:.*line 1002, has 'x' in column 'g', so the whole column")
 def test_late_decimals_and_late_text(saved):
     text = "y,g\n" + "1,007\n3,8\n" * 500 + "2.5,x\n4.5,x\n"
     path = saved(text)
@@ -268,6 +270,19 @@ def test_each_model_fits_every_form_alike(make, result, examples, tmp_path):
         tmp_path / "t.tsv.gz",
     ):
         assert_allclose(result(make().fit(X)), expected, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("x,about 3", "line 12, has 'about 3' in column 'b', so"),
+        ("x,3 mm", "'3 mm'"),
+        ("Total,45", "line 12, looks like a row of totals"),
+    ],
+)
+def test_what_spoils_a_column_is_pointed_out(last, message, saved):
+    with pytest.warns(UserWarning, match=message):
+        read(saved("a,b\n" + "".join(f"x,{i}\n" for i in range(10)) + last))
 
 
 def test_a_file_without_a_header_is_noticed(saved):

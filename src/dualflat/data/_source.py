@@ -38,7 +38,8 @@ def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
 def _hint(keys: Sequence[Key], column: Any) -> str:
     if not isinstance(keys[0], str):
         return f"X has no column names; use positions from 0 to {len(keys) - 1}."
-    close = difflib.get_close_matches(str(column), [str(key) for key in keys], n=1)
+    folded = {str(key).casefold(): key for key in keys}
+    close = [folded[own] for own in difflib.get_close_matches(str(column).casefold(), folded, n=1)]
     shown = ", ".join(map(repr, keys[:20])) + (", …" if len(keys) > 20 else "")
     return f"Did you mean {close[0]!r}?" if close else f"The columns are {shown}."
 

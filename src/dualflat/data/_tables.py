@@ -94,14 +94,16 @@ def refuse_ambiguous_row(X: Any) -> None:
         )
 
 
-def check_names(names: Sequence[Any], where: str) -> tuple[Key, ...]:
+def check_names(names: Sequence[Any], where: str, more: str = "") -> tuple[Key, ...]:
     """Return column names as keys. The labels 0, 1, … in order are positions; others are text."""
     if all(not isinstance(name, str) and name == j for j, name in enumerate(names)):
         return tuple(range(len(names)))
     names = [str(name) for name in names]
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
-        raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename all but one.")
+        raise ValueError(
+            f"{where} has several columns named {repeated[0]!r}. Rename all but one{more}."
+        )
     return tuple(names)
 
 

@@ -1,6 +1,8 @@
 """Delimited text as records. Arrow parses what is regular; the rest is read here, line by line."""
 
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+
+from dualflat.data.files import _bytes
 
 LONGEST_RECORD = 2**24  # Bytes.
 
@@ -98,8 +102,11 @@ def chunks(
 ) -> Iterator[Chunk]:
     """Cut the text at the ends of records, after so many bytes that end before a line."""
     data = b""
-    for piece in pieces:
+    for given in itertools.chain(pieces, [None]):
+        piece = b"\n" if given is None else given
         data, skipped = data + piece[skipped:], max(skipped - len(piece), 0)
+        if given is not None and len(data) < _bytes.PIECE_BYTES // 2:
+            continue  # A small file is one chunk, so all its cells count towards a type.
         end = _regular_end(data, delimiter)
         is_regular = end is not None
         if end is None:
@@ -107,12 +114,17 @@ def chunks(
                 (r.end for r in Chunk(data, name, delimiter, line).records(final=False)), default=0
             )
         if end:
-            yield Chunk(data[:end], name, delimiter, line, is_regular)
+            yield Chunk(composed(data[:end]), name, delimiter, line, is_regular)
             data, line = data[end:], line + data.count(b"\n", 0, end)
         if len(data) > LONGEST_RECORD:
             raise too_long(name, line)
     if data:
-        yield Chunk(data, name, delimiter, line)
+        yield Chunk(composed(data), name, delimiter, line)
+
+
+def composed(data: bytes) -> bytes:
+    """Write each accented letter as one character, since some systems save it as two."""
+    return data if data.isascii() else unicodedata.normalize("NFC", data.decode()).encode()
 
 
 def too_long(name: str, line: int) -> ValueError:

@@ -1,5 +1,6 @@
 """One delimited file, or worksheet: its columns, and their types."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -14,8 +15,9 @@ from dualflat._errors import LateText
 from dualflat.data._tables import check_names
 from dualflat.data.files import _values as values
 from dualflat.data.files._header import Header, find_header
-from dualflat.data.files._records import LONGEST_RECORD, Chunk, chunks, too_long
+from dualflat.data.files._records import LONGEST_RECORD, Chunk, chunks, composed, too_long
 
+_TOTAL = re.compile(rb'(?im)^[ ",;|\t]*(?:grand )?(?:totals?|sum)[ ":]*[,;|\t]')
 MOST_COLUMNS = 1_000_000
 NUMBER, BOOLEAN, TEXT = KINDS = ("number", "boolean", "text")
 
@@ -40,6 +42,7 @@ class TextFile:
         self, name: str, pieces: Callable[[], Any], reading: Reading, *, is_pipe: bool
     ) -> None:
         self.name, self._pieces, self._reading, self._is_pipe = name, pieces, reading, is_pipe
+        self._is_checked = False
         self._missing = values.MISSING if reading.missing is None else ("", *reading.missing)
         self._delimiter, header, sample = self._header()
         self._width, self._start = len(header.cells), header.end
@@ -56,7 +59,9 @@ class TextFile:
             if own or any(any(row.cells[j : j + 1]) for row in sample)
         ]
         self.keys = check_names(
-            [header.cells[j] for j in self._places], f"{name}, line {header.line},"
+            [composed(header.cells[j].encode()).decode() for j in self._places],
+            f"{name}, line {header.line},",
+            ", or set --skip if the header is lower down",
         )
         found = values.decimal_mark(
             cell for row in sample[: 1 + 20_000 // self._width] for cell in row.cells
@@ -72,14 +77,27 @@ class TextFile:
 
     def blocks(self, keys: Sequence[Key], cells: int) -> Iterator[list[Any]]:
         index = dict(zip(self.keys, self._places, strict=True))
+        ending = None
         with closing(self._pieces()) as pieces:
             for chunk in chunks(pieces, self.name, self._delimiter, self._start, self._line):
                 columns = chunk.columns(self._width, [index[key] for key in keys], self._missing)
                 if len(columns[0]):
+                    ending = chunk
                     yield [
                         self._typed(text, key, chunk)
                         for text, key in zip(columns, keys, strict=True)
                     ]
+
+        if ending is not None and not self._is_checked:
+            chunk = ending
+            self._is_checked, last = True, chunk.data.rstrip().rpartition(b"\n")[2]
+            if _TOTAL.match(last) and len(_TOTAL.findall(chunk.data)) == 1:
+                line = chunk.line + chunk.data.rstrip().count(b"\n")
+                warnings.warn(
+                    f"{self.name}, line {line}, looks like a row of totals, but is read as data. "
+                    f"Remove it if it is one.",
+                    stacklevel=2,
+                )
 
     def _header(self) -> Header:
         head, reading = b"", self._reading
@@ -133,6 +151,11 @@ class TextFile:
                 )
         if kind is None:
             reading.kinds[key] = TEXT
+            if (row := values.spoiler(text)) is not None:
+                self._warn_of_text(
+                    f"{self.name}, line {chunk.line_of(row)}, has {text[row].as_py()!r} in column "
+                    f"{key!r}"
+                )
             return text
         raise self._late_text(rest, key, kind, chunk)
 
@@ -185,4 +208,12 @@ class TextFile:
         if self._is_pipe:
             return ValueError(message)
         self._reading.kinds[key] = TEXT
+        self._warn_of_text(place)
         return LateText(message)
+
+    def _warn_of_text(self, place: str) -> None:
+        warnings.warn(
+            f"{place}, so the whole column is read as text. If it is numbers, correct the cell or "
+            "list it with --missing. If not, say so with --types.",
+            stacklevel=2,
+        )

@@ -82,6 +82,17 @@ def as_numbers(text: Any, mark: str) -> Any:
     return plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"))
 
 
+def spoiler(text: Any) -> int | None:
+    """Return the row of a cell that keeps a column from being numbers, if it mostly is."""
+    head = text[:10_000]
+    is_number = pc.or_(*(pc.match_substring_regex(head, _shape(mark)) for mark in ".,"))
+    is_amount = pc.match_substring_regex(head, r"^[-+]?[$€£]? ?\d[\d.,]* ?(%|[$€£]|[a-zµ°]{1,3})?$")
+    if pc.count_distinct(head.filter(is_amount)).as_py() < 6 or pc.mean(is_amount).as_py() < 0.8:
+        return None
+    row = pc.index(is_number, False).as_py()
+    return None if row < 0 else int(row)
+
+
 def as_booleans(text: Any) -> Any:
     lower = pc.ascii_lower(text)
     is_known = pc.all(pc.is_in(lower.drop_null(), pa.array(["true", "false"]))).as_py()
