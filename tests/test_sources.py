@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dualflat as dfl
+from dualflat.families import _categorical
 
 TABLE = {
     "id": ["a", "b", None, "d"],
@@ -137,3 +138,13 @@ def test_a_series_is_a_row_only_when_that_is_certain():
 )
 def test_forms_of_labels(X):
     assert_allclose(dfl.Distribution("categorical").fit(X).params_["probabilities"], [2 / 3, 1 / 3])
+
+
+def test_the_limits(monkeypatch):
+    for model in (dfl.Distribution("gaussian"), dfl.Mixture(2, "gaussian:tied")):
+        with pytest.raises(ValueError, match=r"320\.0 GB.*LowRankGaussian"):
+            model.fit(np.zeros((2, 200_000)))
+    monkeypatch.setattr(_categorical, "MOST_LEVELS", 5)
+    model = dfl.Distribution("categorical").partial_fit(list("abcde"))
+    with pytest.raises(ValueError, match="over 5 of them"):
+        model.partial_fit(["f"])

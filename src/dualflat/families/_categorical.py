@@ -20,6 +20,8 @@ from dualflat.families._summary import RowWeights, Summary, ratio
 from dualflat.families._support import Support
 from dualflat.geometry import Geometry, Simplex
 
+MOST_LEVELS = 1_000_000
+
 
 class _Shares(Family):
     """What the categorical and the multinomial share: `probabilities`, and so many trials."""
@@ -209,7 +211,13 @@ class Categorical(_Shares):
         return Tally(weight, size, labels[order], ratio(mass[order], weight))
 
     def _merge(self, a: Any, b: Any) -> Any:
-        return a.merged(b)
+        tally = a.merged(b)
+        if len(tally.levels) > MOST_LEVELS:
+            raise ValueError(
+                f"A column of labels such as {tally.levels[0].item()!r} has over {MOST_LEVELS:,} "
+                "of them, which is the limit. If it is an identifier, leave it out."
+            )
+        return tally
 
     def _checked_prior(self, prior: Any, columns: int) -> Params:
         if self.categories is not None:

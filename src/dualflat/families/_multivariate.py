@@ -25,6 +25,8 @@ from dualflat.families._incomplete import Incomplete, scatter
 from dualflat.families._summary import Moments, RowWeights, ratio
 from dualflat.geometry import Geometry
 
+MOST_COLUMNS = 10_000
+
 
 class FullGaussian(Gaussian):
     """Any covariance, with T(x) = (x, the upper triangle of x xᵀ)."""
@@ -39,6 +41,15 @@ class FullGaussian(Gaussian):
     @property
     def _known(self) -> Floats | None:
         return None
+
+    def _check_width(self, columns: int) -> None:
+        super()._check_width(columns)
+        if columns > MOST_COLUMNS:
+            raise ValueError(
+                f"A full covariance of {columns:,} columns would take {8e-9 * columns**2:.1f} GB, "
+                f"and the limit is {MOST_COLUMNS:,} columns. Use LowRankGaussian(rank) or "
+                "Gaussian('diag')."
+            )
 
     def _moments_of(self, params: Params) -> tuple[Floats, Floats]:
         covariance = params["covariance"] if self._known is None else self._known
