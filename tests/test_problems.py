@@ -61,7 +61,21 @@ def test_poisson_inverse_agrees_with_cvxpy(seed, form, newton, monkeypatch):
     )
 
 
-def test_a_blur_by_fft_with_dark_regions(rng):
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_hardly_reach_a_count(seed):
+    places = np.arange(200)
+    A = np.exp(-(np.subtract.outer(places, places) ** 2) / 8)
+    assert poisson_inverse(A, R(seed).poisson(A @ (100.0 * (places % 97 < 40)))).gap < 1e-6
+
+
+def test_a_factorial_grid_with_many_optima():
+    grid = np.array(list(itertools.product([-1.0, 0, 1], repeat=6)))
+    result = optimal_design(np.c_[np.ones(len(grid)), grid, grid**2])
+    assert_allclose(result.fun, -6 * np.log(4 / 27), atol=1e-8)
+
+
+def test_a_blur_by_fft_with_dark_regions(rng, monkeypatch):
+    monkeypatch.setattr(_poisson_inverse, "_MOST_FOR_NEWTON", 0)
     scene, kernel = np.zeros((30, 30)), np.outer([1, 3, 2], [1, 2, 1]) / 24
     scene[5:9, 5:20], scene[20, 20] = 50, 500
 

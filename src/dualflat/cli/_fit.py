@@ -8,6 +8,7 @@ from dualflat._report import Digits, Report
 from dualflat.cli._shared import (
     Columns,
     Files,
+    HalfLife,
     Jobs,
     Json,
     Weights,
@@ -28,9 +29,7 @@ def fit(
     ] = None,
     columns: Columns = None,
     sample_weight: Weights = None,
-    half_life: Annotated[
-        float | None, typer.Option(help="Rows after which a row counts half.")
-    ] = None,
+    half_life: HalfLife = None,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:

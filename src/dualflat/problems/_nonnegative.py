@@ -11,15 +11,15 @@ LEAST_SHARE = 0.2  # A step leaves each row this share of its density, or its me
 _PIVOTING_FROM = 64  # Lawson and Hanson's method frees one variable at a time, which is slow here.
 
 
-def nonnegative_step(metric: Floats, ascent: Floats, x: Floats) -> Floats:
+def nonnegative_step(metric: Floats, ascent: Floats, x: Floats, ridge: float = 1e-13) -> Floats:
     """Return the z ≥ 0 that maximises ⟨ascent, z − x⟩ − ½ (z − x)ᵀ metric (z − x).
 
     The metric may be singular. A slight ridge about x settles that without moving a fixed point.
+    A larger one, relative to the diagonal, makes a very singular programme quicker to solve.
     """
     scale = np.sqrt(np.maximum(metric.diagonal(), 1e-200))
     metric, ascent, x = metric / scale / scale[:, None], ascent / scale, x * scale
     diagonal = metric.reshape(-1)[:: len(x) + 1]
-    ridge = 1e-13
     while True:
         diagonal += ridge
         root, failed = lapack.dpotrf(metric)

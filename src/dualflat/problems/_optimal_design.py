@@ -205,8 +205,11 @@ def _newton(design: _Design, weights: Floats) -> Method:
         weights, variances, used = weights[kept], -gradient[kept], np.flatnonzero(weights[kept])
         working = np.concatenate([used, candidates(variances / design.width, used)])
         white, own = design.rows[working] @ design.whitening(weights)[1], weights[working]
+        # Among many tied candidates, as on a factorial grid, the metric is far from full rank.
+        ridge = min(max(report.residual / design.width, 1e-13), 1e-2) if len(own) > 200 else 1e-13
         move = (
-            nonnegative_step((white @ white.T) ** 2, variances[working] - design.width, own) - own
+            nonnegative_step((white @ white.T) ** 2, variances[working] - design.width, own, ridge)
+            - own
         )
         changes, size = np.linalg.eigvalsh(white.T * move @ white), 1.0
         # While no direction's information halves, the quadratic model guarantees a gain.

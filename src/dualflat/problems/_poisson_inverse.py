@@ -15,7 +15,7 @@ from dualflat.problems._checks import polishing, reported
 from dualflat.problems._counts import Counts
 from dualflat.problems._nonnegative import LEAST_SHARE, nonnegative_step
 
-_MOST_FOR_NEWTON = 600  # Unknowns.
+_MOST_FOR_NEWTON = 1200  # Unknowns.
 _LONGEST = 1.25  # Of Richardson and Lucy's step. With momentum, 4/3 would be unstable.
 
 
@@ -42,8 +42,8 @@ def poisson_inverse(
     x0
         A start, whose shape the result takes. It is flat by default.
     tol
-        The gap at which to stop. By default it is 1e-8 of the first or less. For over 600 unknowns
-        it is 1e-4 of the total count, as there the gap overstates the error many times.
+        The gap at which to stop. By default it is 1e-8 of the first or less. For over 1,200
+        unknowns it is 1e-4 of the total count, as there the gap overstates the error many times.
     callback
         As for `minimize`.
 
@@ -136,7 +136,9 @@ def _newton(problem: Counts, x: Floats, shape: tuple[int, ...]) -> Method:
         move, working = -u, np.flatnonzero(((u > 0) | (gradient < 0)) & matrix.any(axis=0))
         if working.size:
             scaled = matrix[:, working] * (np.sqrt(y) / mean)[:, None]
-            move[working] += nonnegative_step(scaled.T @ scaled, -gradient[working], u[working])
+            # Without the ridge, a column that hardly reaches any count would have no scale.
+            metric = scaled.T @ scaled + 1e-12 / problem.total * np.eye(len(working))
+            move[working] += nonnegative_step(metric, -gradient[working], u[working])
         change = matrix @ move / mean
         worst = change.min(initial=0.0)
         size = (LEAST_SHARE - 1) / min(worst, LEAST_SHARE - 1)
