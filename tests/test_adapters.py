@@ -242,3 +242,13 @@ def test_the_signatures_are_as_pinned():
         str(signature(mirror_descent))
         == "(learning_rate, *, geometry=None, momentum=0.0, adaptive=False, decay=0.999, eps=1e-08)"
     )
+
+
+def test_uniform_weights_in_half_precision():
+    weights = torch.nn.Parameter((torch.ones(3) / 3).bfloat16())
+    optimiser, weights.grad = (
+        MirrorDescent([weights], 1.0, geometry=Simplex()),
+        torch.zeros(3).bfloat16(),
+    )
+    optimiser.step()
+    assert_allclose(weights.tolist(), 1 / 3, atol=2e-3)

@@ -125,9 +125,26 @@ def test_a_table_in_a_random_dialect_reads_back(seed, saved):
         ('a,b\n5" nail,1\n "x, y" ,2\n', {"a": ['5" nail', "x, y"], "b": [1, 2]}),
         ('a,b\n"1,234",None\n−2,3\n', {"a": [1234, -2], "b": [None, 3]}),
         ("a,b\nNone,0x1F\nsome,1\n", {"a": ["None", "some"], "b": ["0x1F", "1"]}),
-        ("a;b;c\n1,5;2.25;1.000\n", {"a": [1.5], "b": [2.25], "c": [1]}),
+        ("a;b\n1,5;2.25\n", {"a": [1.5], "b": [2.25]}),
         ("a,b\n1,\n,\n2,inf\n", {"a": [1, 2], "b": [None, np.inf]}),
         ("a\u0308,b\ne\u0301,1\né,2\n", {"ä": ["é", "é"], "b": [1, 2]}),
+        ('w,o\n1.234,"1,2"\n2.345,"1,2,3"\n', {"w": [1.234, 2.345], "o": ["1,2", "1,2,3"]}),
+        (",a,b\r\r\n0,1,p\r\r\n1,2,q\r\r\n", {"": [0, 1], "a": [1, 2], "b": ["p", "q"]}),
+        ("k,\na,1.5\nb,2\nc,3\n", {"k": ["a", "b", "c"], "": [1.5, 2, 3]}),
+        ("name,age\nAl,,\nBo,3,\nCy,4,\n", {"name": ["Al", "Bo", "Cy"], "age": [None, 3, 4]}),
+        ("a,b\nx,y,\nz,w,\nq,r,\n", {"a": ["x", "z", "q"], "b": ["y", "w", "r"]}),
+        ("color\nred\n\nblue\ngreen\n", {"color": ["red", "blue", "green"]}),
+        ("color\n#f00\n#0f0\n", {"color": ["#f00", "#0f0"]}),
+        ("x\n\nNA\n1\n2\n", {"x": [None, 1, 2]}),
+        ("name\nLee, Jo\nDoe, Al\n", {"name": ["Lee, Jo", "Doe, Al"]}),
+        ("Title\n\n,2019,2020\na,1,2\nb,3,4\n", {"": ["a", "b"], "2019": [1, 3], "2020": [2, 4]}),
+        ("Title\n,2019,2020\na,1,2\nb,3,4\n", {"": ["a", "b"], "2019": [1, 3], "2020": [2, 4]}),
+        ("Sales, 2020\n\nx,y\n1,2\n4,5\n", {"x": [1, 4], "y": [2, 5]}),
+        ("# made, today\nx,y\n1,2\n4,5\n", {"x": [1, 4], "y": [2, 5]}),
+        (",Title,\n,x,y\n,1,2\n,4,5\n", {"x": [1, 4], "y": [2, 5]}),
+        ("Report,,\nDate:,today,\nx,y,z\n1,2,3\n4,5,6\n", {"x": [1, 4], "y": [2, 5], "z": [3, 6]}),
+        ('a,b\n"c\n,\nd",1\n', {"a": ["c\n,\nd"], "b": [1]}),
+        (bz2.compress(b"x\n1\n", 1), {"x": [1]}),
         ("a,b\nx,y\n\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
     ],
 )
@@ -145,10 +162,12 @@ ROWS = "1,2\n" * 500
         ("a,a\n1,2\n", "line 1, has several columns named 'a'"),
         ('a,b\n"x\ny",2\n\n' + "x,2\n" * 500 + "3\n", "line 505, has 1 cell.*--skip"),
         ("a,b\n" + ROWS + "1,2,3\n" + ROWS, "line 502, has 3 cell"),
+        ("x\ty\na\tu\tv\nb\tw\tz\nc\tk\tl\n", "line 2, has 3 cell"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2, has 3 cell"),
         ("a,b\n" + ROWS + '1,"2\n' + ROWS, "line 502, has a quote that is not closed"),
         ("a,b\n" + ROWS + '1,"2\n1,2\n3,"4"\n', "line 502, has a quote that is not closed"),
         ("a,b\n" + ROWS + "a,b\n" + ROWS, "line 502, repeats the header"),
+        ("a;b;c\n1,5;2.25;1.000\n", "line 2, has '1.000'.*--decimal"),
         ("a;b\n1;2\n1,234;5\n", "line 3, has '1,234'.*--decimal"),
         ("a;b\n" + "0,5;1\n" * 500 + "0.5;1\n", "line 502, has '0.5'.*--decimal"),
         (
@@ -224,6 +243,19 @@ def test_shards_may_differ_in_form_but_not_in_columns(saved, tmp_path):
     saved("a,c\n1,2\n", "4.csv")
     with pytest.raises(ValueError, match=r"4.csv and .*1.csv have different columns: 'b'"):
         read(str(tmp_path / "*"))
+
+
+def test_a_column_keeps_its_decimal_mark_from_shard_to_shard(saved):
+    shards = [saved('x,y\n"1,5",2.5\n', "1.csv"), saved('x,y\n"1,234",1.234\n', "2.csv")]
+    assert read(shards) == {"x": [1.5, 1.234], "y": [2.5, 1.234]}
+
+
+def test_a_worksheets_numbers_are_not_reread_as_its_text_is(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["x", "y", "z"], [1.234, "1,5", "a;b"], [2.345, "2,5", "c;d"]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx") == {"x": [1.234, 2.345], "y": [1.5, 2.5], "z": ["a;b", "c;d"]}
 
 
 def test_worksheets(tmp_path):

@@ -191,3 +191,21 @@ def test_what_cannot_be_differentiated_says_what_to_pass():
             dfl.minimize(fun, start)
     with torch.no_grad():
         assert not dfl.minimize(lambda x: (x**2).sum(), start).x.requires_grad
+
+
+def test_float32_is_not_fooled_by_a_stiff_variable_or_a_thin_matrix():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    A = torch.randn(200, 5) * torch.tensor([1000.0, 1, 1, 1, 1])
+    b = A @ torch.arange(2.0, 7)
+    result = dfl.minimize(lambda x: ((A @ x - b) ** 2).mean(), torch.ones(5))
+    assert_allclose(result.x, np.arange(2, 7), atol=0.01)
+    turn = torch.linalg.qr(torch.randn(20, 20))[0]
+    S = turn * torch.logspace(0, 4, 20) @ turn.T
+    result = dfl.minimize(
+        lambda X: (X * S).sum() - 2 * torch.linalg.cholesky(X).diagonal().log().sum(),
+        torch.eye(20),
+        geometry=PositiveDefinite(),
+        max_iter=500,
+    )
+    assert result.fun == pytest.approx(20 + 40 * np.log(10), abs=0.01)

@@ -235,3 +235,13 @@ def test_exact_counts_of_a_pure_state(rng):
 def test_state_tomography_refuses_bad_input(operators, counts, message):
     with pytest.raises(ValueError, match=message):
         state_tomography(operators, counts)
+
+
+def test_a_bright_background_and_a_weak_column(monkeypatch):
+    A = np.exp(-(np.subtract.outer(np.arange(100), np.arange(100)) ** 2) / 18)
+    y = R(0).poisson(15_000 * A[:, 50] + 1e6)
+    best = poisson_inverse(A, y, background=1e6).fun
+    weak = poisson_inverse(aslinearoperator(np.diag([1, 1e-14])), [5, 100], background=1)
+    assert_allclose(weak.x, [4, 99e14])
+    monkeypatch.setattr(_poisson_inverse, "_MOST_FOR_NEWTON", 0)
+    assert poisson_inverse(A, y, background=1e6).fun < best + 15

@@ -142,7 +142,11 @@ class Objective:
         is_matrix = getattr(self.space.geometry, "_axes", 1) == 2
         ripple = (ripple + ripple.mT) / 2 if is_matrix else ripple
         size = xp.abs(x) if self.bounded else xp.abs(x) + xp.abs(x - self.start.x)
-        value, gradient = self._call(x + h * ripple * size)
+        nudge = ripple * size
+        if is_matrix:  # Scaling rows and columns alike keeps a matrix positive.
+            each = xp.linalg.diagonal(ripple)
+            nudge = x * (each[..., :, None] * (1 + h * each[..., None, :]) + each[..., None, :])
+        value, gradient = self._call(x + h * nudge)
         change = (gradient - iterate.gradient) / h
         if not (math.isfinite(value) and is_finite(xp, change)):
             change = xp.zeros_like(x)
@@ -155,9 +159,14 @@ class Objective:
             is_matrix
         ):  # Small eigenvalues keep no digits of their own, so f is judged more coarsely.
             noise = noise + h / 100 * largest(xp, self.space.reduce(Point(x), iterate.gradient))
-        return max(
+        level = max(
             self.residual(Point(x), xp.astype(sign * noise * ripple, x.dtype)) for sign in (1, -1)
         )
+        if self.eps < 1e-10 or self.bounded or is_matrix or self.space.is_curved:
+            return level
+        # In float32, one stiff variable's rounding can exceed the whole gradient of the others.
+        clear = xp.where(xp.abs(iterate.gradient) > 8 * noise, iterate.gradient, xp.zeros_like(x))
+        return 0.0 if self.residual(Point(x), clear) > 0.01 * level else level
 
     def _natural_or_plain(self, x: Array, v: Array) -> Array:
         return self.space.natural(x, v) if hasattr(self.space.geometry, "inverse_metric") else v

@@ -53,14 +53,18 @@ class Trainer:
 
     def check_point(self, x: Array, *, closed: bool = False) -> None:
         """Refuse a parameter outside the domain, or on its boundary unless that is `closed`."""
-        xp, x = _widened(x)
+        rounding, (xp, x) = epsilon(*as_array(x)), _widened(x)
         try:
             open_space(self.geometry, x)
         except DomainError as error:
-            if closed and isinstance(self.geometry, Geometry):
+            if isinstance(self.geometry, Geometry):
                 with np.errstate(all="ignore"):
-                    back = self.geometry._to_primal(xp, self.geometry._to_dual(xp, x))
-                if largest(xp, back - x) <= epsilon(xp, x) ** 0.5 * largest(xp, x):
+                    dual = self.geometry._to_dual(xp, x)
+                    back = self.geometry._to_primal(xp, dual)
+                is_near = largest(xp, back - x) <= max(
+                    epsilon(xp, x) ** 0.5, 2 * rounding
+                ) * largest(xp, x)
+                if is_near and (closed or (rounding > 1e-4 and largest(xp, dual) < math.inf)):
                     return
             raise DomainError(str(error).replace("x0", "parameter")) from None
 

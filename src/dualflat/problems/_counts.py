@@ -27,6 +27,8 @@ class Counts:
             )
         self.y, self.background = y.flatten(), np.broadcast_to(extra.ravel(), rows).copy()
         self.total, self.evaluations = float(y.sum()), 0
+        self.sources = max(self.total - self.background.sum(), min(self.total**0.5, self.total))
+        """About how many of the counts are not background."""
         self.sums, reach = self._checked_sums()
         for row in np.flatnonzero((self.y > 0) & (reach == 0) & (self.background == 0))[:1]:
             raise ValueError(
@@ -36,7 +38,7 @@ class Counts:
 
     def start(self, x0: Any) -> Floats:
         """Return a flat start, or a given one moved off zero, which a mirror step never leaves."""
-        level = max(self.total - self.background.sum(), self.total / 10) / (self.sums.sum() or 1.0)
+        level = self.sources / (self.sums.sum() or 1.0)
         x = np.full(len(self.sums), level) if x0 is None else non_negative(x0, "x0").ravel()
         if x.size != len(self.sums):
             raise ValueError(f"x0 has {x.size} entries, but A has {len(self.sums)} columns.")
@@ -74,7 +76,9 @@ class Counts:
             )
         size = len(self.sums)
         matrix = np.column_stack([self.signal(np.eye(1, size, j)[0]) for j in range(size)])
-        return np.where(matrix > _ROUNDING * matrix.max(), matrix, 0.0)
+        return np.where(
+            matrix > min(-10 * min(matrix.min(), 0), _ROUNDING * matrix.max()), matrix, 0.0
+        )
 
     def _checked_sums(self) -> tuple[Floats, Floats]:
         """Return the sums of the columns and of the rows, and check what an operator lets us."""
@@ -90,7 +94,8 @@ class Counts:
             slight = max(_ROUNDING, 10 * np.finfo(np.result_type(sums[0], np.float32)).eps)
             sums = [
                 non_negative(
-                    np.where(np.abs(s) < slight * np.abs(s).max(), 0, s), f"The sum of A's {name}"
+                    np.where(np.abs(s) <= min(-10 * s.min(), slight * s.max()), 0, s),
+                    f"The sum of A's {name}",
                 )
                 for s, name in zip(sums, ("column", "row"), strict=True)
             ]

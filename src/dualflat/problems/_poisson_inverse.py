@@ -43,7 +43,7 @@ def poisson_inverse(
         A start, whose shape the result takes. It is flat by default.
     tol
         The gap at which to stop. By default it is 1e-8 of the first or less. For over 1,200
-        unknowns it is 1e-4 of the total count, as there the gap overstates the error many times.
+        unknowns it is 1e-4 of the counts above the background.
     callback
         As for `minimize`.
 
@@ -62,7 +62,7 @@ def poisson_inverse(
     start, shape = problem.start(x0), (-1,) if x0 is None else np.shape(x0)
     is_small = len(start) <= _MOST_FOR_NEWTON and len(start) * len(problem.y) <= 2**25
     stopping = polishing(
-        tol if is_small or tol is not None else 1e-4 * problem.total, max_iter, problem.total
+        tol if is_small or tol is not None else 1e-4 * problem.sources, max_iter, problem.total
     )
     # Only a large dense matrix has any use for more threads, and waking them is slow.
     with (

@@ -110,7 +110,7 @@ class Files:
         if magic == b"PAR1":
             return ParquetFile(path, self._reading)
         return TextFile(
-            path, partial(sheet_pieces, path, self._sheet), self._reading, is_pipe=False
+            path, partial(sheet_pieces, path, self._sheet), self._reading, is_sheet=True
         )
 
     def _batches(self, keys: tuple[Key, ...], cells: int) -> Iterator[Batch]:

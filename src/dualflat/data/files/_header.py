@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
 from dualflat.data.files._records import Chunk, Record
+from dualflat.data.files._values import MISSING, NOT_A_NUMBER
 
 _DELIMITERS = "\t;|,"  # In a tie the comma comes last, since it also stands inside cells.
 _SAMPLE = 500  # Records.
@@ -38,7 +38,9 @@ def find_header(
             for record in itertools.islice(chunk.records(final=final), _SAMPLE):
                 records.append(record._replace(end=record.end + start))
         if rows := [record for record in records if any(record.cells)]:
-            first = 0 if skip is not None else _first_of_table(rows, bool(hint))
+            first = (
+                0 if skip is not None else _first_of_table(rows, int(bool(hint) and len(rows) > 1))
+            )
             readings.append(Header(own, rows[first], rows[first + 1 :]))
     if not readings:
         list(Chunk(head[start:], name, delimiter or ",", 1 + (skip or 0)).records(final=final))
@@ -48,7 +50,7 @@ def find_header(
 def _merit(header: Header) -> tuple[bool, bool, float, int]:
     names, rows = header.record.cells, header.sample
     regular = sum(len(row.cells) == len(names) for row in rows) / len(rows) if rows else 1.0
-    is_data = _is_numbers(names) and header.record.line > 1
+    is_data = all(names) and _is_numbers(names) and header.record.line == 2
     return (
         not is_data,
         len(names) > 1 and (regular > 0 or header.record.line == 1),
@@ -57,30 +59,32 @@ def _merit(header: Header) -> tuple[bool, bool, float, int]:
     )
 
 
-def _first_of_table(rows: list[Record], has_hint: bool) -> int:
-    """Pass over titles and notes: lines with one cell, and short ones before a blank line."""
-    width = Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-    filled = max(sum(map(bool, row.cells)) for row in rows[len(rows) // 2 :])
-    first = int(has_hint and len(rows) > 1)
-    for i, (row, below) in enumerate(itertools.pairwise(rows[:30])):
-        used, is_apart = sum(map(bool, row.cells)), below.line > row.line + 1
-        is_note = row.cells[0].startswith("#") and (
-            len(row.cells) != width or used < filled or width == 1
-        )
-        is_title = used == 1 < filled and bool(row.cells[0] or filled > 2)
-        is_lead = width == 1 and not _is_numbers(row.cells)
-        if not (
-            is_note or is_title or is_lead or len(row.cells) < width or (is_apart and used < filled)
-        ):
+def _first_of_table(rows: list[Record], first: int) -> int:
+    """Pass over titles and notes. In doubt a line is kept, since a wrong header loses a row."""
+    body = [row.cells for row in rows[max(2 * len(rows) // 3, min(first + 1, len(rows) - 1)) :]]
+    columns = [
+        [c for c in own if c not in MISSING] for own in itertools.zip_longest(*body, fillvalue="")
+    ]
+    filled, width = (
+        sum(map(bool, columns)),
+        max((j + 1 for j, own in enumerate(columns) if own), default=1),
+    )
+    numeric = [j for j, own in enumerate(columns) if own and _is_numbers(own)]
+    for row, below in itertools.pairwise(rows[first:30]):
+        used, is_short = sum(map(bool, row.cells)), len(row.cells) < width
+        is_marked = below.line > row.line + 1 or row.cells[0].startswith("#")
+        cells = [
+            cell
+            for j in numeric
+            for cell in below.cells[j : j + 1]
+            if cell not in (*MISSING, *NOT_A_NUMBER)
+        ]
+        is_title = used == 1 and (filled > 2 or (is_short and (is_marked or bool(numeric))))
+        if not _is_numbers(cells):  # The next line is no row of data, so it can be the header.
+            is_title |= is_marked or is_short or used < sum(map(bool, below.cells))
+        if not (is_title or (is_short and is_marked)):
             break
-        is_sure = (
-            is_note
-            or is_title
-            or (is_apart and i < 10)
-            or not any(map(_NUMBER.fullmatch, below.cells))
-        )
-        if is_sure and not _is_numbers(below.cells) and (width > 1 or is_note or is_apart):
-            first = i + 1
+        first += 1
     return first
 
 

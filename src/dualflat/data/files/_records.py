@@ -61,12 +61,14 @@ class Chunk:
 
     def columns(self, width: int, positions: Sequence[int], missing: Sequence[str]) -> list[Any]:
         """Return some columns as text. Empty rows are left out."""
-        if self.is_regular:
+        data = _without_empty_rows(self.data, self.delimiter.encode())
+        # What looks like an empty row may be a line of a quoted cell.
+        if self.is_regular and (len(data) >= len(self.data) or b'"' not in data):
             names = [str(j) for j in range(width)]
             try:
                 return list(
                     pyarrow.csv.read_csv(
-                        pa.BufferReader(_without_empty_rows(self.data, self.delimiter.encode())),
+                        pa.BufferReader(data),
                         pyarrow.csv.ReadOptions(
                             use_threads=False, block_size=len(self.data) + 2, column_names=names
                         ),
@@ -154,7 +156,7 @@ def _without_empty_rows(data: bytes, delimiter: bytes) -> bytes:
         return data
     return re.sub(
         rb'\n(?:[ \t%b]|""(?=[%b\n]))+(?=\n)' % ((re.escape(delimiter),) * 2), b"", b"\n" + data
-    )
+    )[1:]
 
 
 @cache

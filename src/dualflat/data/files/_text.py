@@ -15,7 +15,7 @@ from dualflat._errors import LateText
 from dualflat.data._tables import check_names
 from dualflat.data.files import _values as values
 from dualflat.data.files._header import Header, find_header
-from dualflat.data.files._records import LONGEST_RECORD, Chunk, chunks, composed, too_long
+from dualflat.data.files._records import LONGEST_RECORD, Chunk, Record, chunks, composed, too_long
 
 _TOTAL = re.compile(rb'(?im)^[ ",;|\t]*(?:grand )?(?:totals?|sum)[ ":]*[,;|\t]')
 MOST_COLUMNS = 1_000_000
@@ -32,6 +32,7 @@ class Reading:
     missing: Sequence[str] | None
     declared: dict[Key, str]
     kinds: dict[Key, str] = field(default_factory=dict)
+    marks: dict[Key, str] = field(default_factory=dict)  # Decimal ones, from the files so far.
 
     def kind(self, key: Key) -> str | None:
         return self.declared.get(key) or self.kinds.get(key)
@@ -39,12 +40,18 @@ class Reading:
 
 class TextFile:
     def __init__(
-        self, name: str, pieces: Callable[[], Any], reading: Reading, *, is_pipe: bool
+        self,
+        name: str,
+        pieces: Callable[[], Any],
+        reading: Reading,
+        *,
+        is_pipe: bool = False,
+        is_sheet: bool = False,
     ) -> None:
         self.name, self._pieces, self._reading, self._is_pipe = name, pieces, reading, is_pipe
         self._is_checked = False
         self._missing = values.MISSING if reading.missing is None else ("", *reading.missing)
-        self._delimiter, header, sample = self._header()
+        self._delimiter, header, sample = self._header("," if is_sheet else reading.delimiter)
         self._width, self._start = len(header.cells), header.end
         self._line = header.line + 1 + sum(cell.count("\n") for cell in header.cells)
         if self._width > MOST_COLUMNS:
@@ -63,11 +70,16 @@ class TextFile:
             f"{name}, line {header.line},",
             ", or set --skip if the header is lower down",
         )
-        found = values.decimal_mark(
-            cell for row in sample[: 1 + 20_000 // self._width] for cell in row.cells
+        self._marks = self._column_marks(sample[: 1 + 20_000 // self._width])
+        found = set(self._marks.values())
+        self._mark = reading.decimal or (
+            found.pop() if len(found) == 1 else "." if self._delimiter == "," else None
         )
-        self._mark = reading.decimal or found or ("." if self._delimiter == "," else None)
-        self._marks: dict[Key, str] = {}  # For the columns that have the other one.
+        if is_sheet:  # Its numbers were written with a point, whatever its text has.
+            self._mark, self._marks = (
+                ".",
+                {key: own for key, own in self._marks.items() if own == ","},
+            )
         if all(is_number(key) for key in self.keys):
             warnings.warn(
                 f"The first line of {name} is all numbers, and is read as the names of the "
@@ -99,7 +111,7 @@ class TextFile:
                     stacklevel=2,
                 )
 
-    def _header(self) -> Header:
+    def _header(self, delimiter: str | None) -> Header:
         head, reading = b"", self._reading
         with closing(self._pieces()) as pieces:
             while True:
@@ -112,7 +124,7 @@ class TextFile:
                 )
                 if is_enough and (
                     header := find_header(
-                        head, self.name, reading.delimiter, reading.skip, final=piece is None
+                        head, self.name, delimiter, reading.skip, final=piece is None
                     )
                 ):
                     return header
@@ -122,6 +134,17 @@ class TextFile:
                     )
                 if len(head) > LONGEST_RECORD:
                     raise too_long(self.name, 1)
+
+    def _column_marks(self, sample: list[Record]) -> dict[Key, str]:
+        """Return the decimal mark of each column of numbers that shows one, here or earlier."""
+        reading, gaps = self._reading, {*self._missing, *values.NOT_A_NUMBER}
+        if reading.decimal:
+            return {}
+        for key, j in zip(self.keys, self._places, strict=True):
+            cells = [cell for row in sample for cell in row.cells[j : j + 1] if cell not in gaps]
+            if reading.kind(key) != TEXT and (mark := values.decimal_mark(cells)):
+                reading.marks[key] = mark
+        return dict(reading.marks)
 
     def _typed(self, text: Any, key: Key, chunk: Chunk) -> Any:
         """Convert a column. Its first value settles its kind, until text comes among numbers."""

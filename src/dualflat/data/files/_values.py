@@ -1,7 +1,7 @@
 """Columns of text as numbers, booleans or labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -28,7 +28,20 @@ MISSING = (
     "—",
     "?",
 )
-NOT_A_NUMBER = ("None", "none", "na", "Null", "nil", "missing", "#DIV/0!", "#VALUE!", "#NUM!")
+NOT_A_NUMBER = (
+    "None",
+    "none",
+    "na",
+    "Null",
+    "nil",
+    "missing",
+    "#DIV/0!",
+    "#VALUE!",
+    "#NUM!",
+    "#REF!",
+    "#NAME?",
+    "#NULL!",
+)
 """These are missing among numbers and booleans, but may well be labels."""
 
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -43,14 +56,10 @@ def _shape(mark: str) -> str:
 _SHAPES = {mark: re.compile(_shape(mark), re.ASCII) for mark in ".,"}
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """Return the mark that most of the cells which can be read in only one way have."""
-    votes = dict.fromkeys(".,", 0)
-    for cell in cells:
-        fits = [mark for mark, shape in _SHAPES.items() if shape.match(cell)]
-        if len(fits) == 1 and cell not in ".,":
-            votes[fits[0]] += 1
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+def decimal_mark(cells: Sequence[str]) -> str | None:
+    """Return the one mark under which all the cells are numbers, if there is just one."""
+    fits = [mark for mark, shape in _SHAPES.items() if all(map(shape.match, cells))]
+    return fits[0] if len(fits) == 1 else None
 
 
 def has_marks(text: Any) -> Any:
