@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import dualflat as dfl
 from dualflat.cli import _app
-from dualflat.data._tables import open_table
+from dualflat.data._input import open_table
 from dualflat.data.files import _bytes, _records
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dualflat.models._glm._model import GLM
     from dualflat.models._glm._summary import SeparationWarning
     from dualflat.models._mixture._model import Mixture
+    from dualflat.models._saving._models import load
     from dualflat.models._subspace._model import Subspace
     from dualflat.optimize._minimize import minimize
     from dualflat.optimize._online import OnlineLearner
@@ -36,6 +37,7 @@ __all__ = [
     "Subspace",
     "families",
     "geometry",
+    "load",
     "minimize",
     "mixing_weights",
     "optimal_design",
@@ -56,6 +58,7 @@ _HOMES = {
     "OnlineLearner": "optimize._online",
     "Status": "optimize._stopping",
     "Subspace": "models._subspace._model",
+    "load": "models._saving._models",
     "minimize": "optimize._minimize",
     "mixing_weights": "problems._mixing_weights",
     "optimal_design": "problems._optimal_design",

@@ -1,8 +1,9 @@
 """A batch: some rows of a table, as one matrix of numbers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,31 @@ Levels: TypeAlias = tuple[Any, ...]
 BOOLEAN: Levels = (False, True)
 
 
+class Weighted(ABC):
+    """Rows with repeats, which are all 1 if `weights` is None."""
+
+    weights: Floats | None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def repeats(self) -> Floats:
+        """The weight of each row."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def total(self) -> float:
+        """The weight of all the rows."""
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    @abstractmethod
+    def counted(self, mass: Floats, variance: Floats) -> Self:
+        """Return the rows as they count after fading, given what each adds to a sum's variance."""
+
+
 @dataclass(frozen=True)
-class Batch:
+class Batch(Weighted):
     """Rows by columns, with NaN for a missing cell.
 
     `values` keeps an array's own numeric dtype, and is a CSR matrix for the models that take
@@ -47,15 +71,8 @@ class Batch:
             self.values[rows], self.keys, weights, self.levels, 0, self.origin, self.coarse
         )
 
-    @property
-    def repeats(self) -> Floats:
-        """The weight of each row."""
-        return np.ones(len(self)) if self.weights is None else self.weights
-
-    @property
-    def total(self) -> float:
-        """The weight of all the rows."""
-        return float(len(self) if self.weights is None else self.weights.sum())
+    def counted(self, mass: Floats, variance: Floats) -> Self:
+        return replace(self, weights=mass)
 
     @property
     def narrow(self) -> frozenset[Key]:

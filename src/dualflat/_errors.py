@@ -17,5 +17,19 @@ class CollinearityWarning(UserWarning):
     """Some columns of a regression repeat others, so their coefficients are not determined."""
 
 
+class NoRows(ValueError):
+    """A table is empty, as one partition among several may well be."""
+
+    def __str__(self) -> str:
+        return "The data has no rows. Give at least one."
+
+
 class LateText(ValueError):
     """A file's column turned out to be text. It is read as that from now on, so start again."""
+
+    def __init__(self, message: str, key: str | int, caution: str) -> None:
+        super().__init__(message, key, caution)
+        self.key, self.caution = key, caution
+
+    def __str__(self) -> str:
+        return str(self.args[0])

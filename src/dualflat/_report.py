@@ -71,7 +71,12 @@ def _number(value: float, digits: int = 6) -> str:
     return "n/a" if math.isnan(value) else f"{value:.{digits}g}"
 
 
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _text(cell: Any) -> str:
     if isinstance(cell, Real) and not isinstance(cell, Integral):
         return _number(float(cell))
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
+    return printable(str(cell))

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_alone = ContextVar("alone", default=False)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -37,7 +39,7 @@ def map_threads(
     The caller works too, so nested calls cannot deadlock. If items fail, the first one's error is
     raised, whichever thread met it.
     """
-    if threads == 1 or len(items) <= 1:
+    if threads == 1 or len(items) <= 1 or _alone.get():
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
@@ -72,9 +74,21 @@ def read_ahead(items: Iterator[Item], is_large: Callable[[Item], bool]) -> Itera
         try:
             yield item
         except GeneratorExit:
-            wait([coming] if coming else [])  # Nothing may go on reading once the caller has left.
+            # Reading ends with the caller, unless it is stuck on a silent pipe.
+            wait([coming] if coming else [], timeout=2)
             raise
         item = coming.result() if coming else next(items, None)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep all work on the calling thread, as where a scheduler already fills the cores."""
+    token = _alone.set(True)
+    try:
+        with serial_blas():
+            yield
+    finally:
+        _alone.reset(token)
 
 
 @contextmanager

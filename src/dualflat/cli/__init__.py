@@ -1,7 +1,10 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import signal
+
 import typer
 
+from dualflat.cli._apply import apply
 from dualflat.cli._cluster import cluster
 from dualflat.cli._fit import fit
 from dualflat.cli._reading import reading_files
@@ -16,10 +19,25 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (weights, fit, regress, cluster, reduce):
+for _command in (weights, fit, regress, cluster, reduce, apply):
     _app.command()(reading_files(_command))
+
+
+class _Stopped(BaseException):
+    """A signal to end, raised so that a half-written file is removed first."""
+
+
+def _stop(number: int, frame: object) -> None:
+    raise _Stopped(number)
 
 
 def main() -> None:
     """Run the `dualflat` command."""
-    _app(prog_name="dualflat")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+    try:
+        _app(prog_name="dualflat")
+    except _Stopped as stopped:  # End by the signal itself, without waiting for any thread.
+        signal.signal(stopped.args[0], signal.SIG_DFL)
+        signal.raise_signal(stopped.args[0])

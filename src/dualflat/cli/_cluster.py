@@ -1,94 +1,69 @@
 """`dualflat cluster`."""
 
-import csv
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dualflat.cli._shared import (
+from dualflat.cli._options import (
     Columns,
     Files,
+    HalfLife,
     Jobs,
     Json,
+    Keep,
+    Resume,
+    Save,
     Weights,
     column_names,
-    outcome,
-    print_json,
-    writing,
+    output_option,
+    plot_option,
 )
+from dualflat.cli._outcome import outcome
+from dualflat.cli._running import Run
 
 
 def cluster(
     files: Files,
     components: Annotated[
-        str,
+        str | None,
         typer.Option(
-            "-k",
-            "--components",
-            metavar="K",
-            help="The number of groups, or auto to choose by BIC.",
+            "-k", "--components", metavar="K", help="The number of groups. By default BIC chooses."
         ),
-    ] = "auto",
+    ] = None,
     columns: Columns = None,
     family: Annotated[
-        str, typer.Option(help="One family for all the columns, such as gaussian:diag.")
-    ] = "auto",
+        str | None,
+        typer.Option(
+            help="One family for all the columns, such as gaussian:diag, in place of auto."
+        ),
+    ] = None,
     sample_weight: Weights = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Write each row's group and its probability as CSV."),
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the groups, as a picture such as out.png.")
-    ] = None,
+    half_life: HalfLife = None,
+    output: Annotated[Path | None, output_option("each row's group and its probability")] = None,
+    keep: Keep = None,
+    plot: Annotated[Path | None, plot_option("the groups")] = None,
     seed: Annotated[int, typer.Option(help="The seed of the random starts.")] = 0,
     max_iter: Annotated[int, typer.Option(help="The most passes over the rows.")] = 1000,
+    save: Save = None,
+    resume: Resume = None,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
     """Find groups among the rows, and print each one's share and profile."""
     from dualflat import Mixture
 
-    with (
-        outcome(),
-        writing(output, files) as labels_path,
-        writing(plot, files, output) as plot_path,
-    ):
-        if plot_path:
-            from dualflat.cli._plot import (
-                draw_mixture,
-            )  # First, so that a missing extra costs no fit.
-        model = Mixture(
-            int(components) if components.isdecimal() else components,
-            family,
-            columns=column_names(columns, files),
-            max_iter=max_iter,
-            random_state=seed,
-            n_jobs=jobs,
-        ).fit(files, sample_weight=sample_weight)
-        if labels_path:
-            _write_labels(model, files, labels_path)
-        if plot_path:
-            draw_mixture(model, plot_path)
-        if as_json:
-            print_json(_described(model))
-        else:
-            print(model.summary())
-
-
-def _write_labels(model: Any, files: Files, path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["cluster", "probability"])
-        for _, shares in model._map_rows(lambda batch: model._posterior(batch)[0].T, files):
-            writer.writerows(
-                zip(
-                    shares.argmax(axis=1).tolist(),
-                    shares.max(axis=1).round(6).tolist(),
-                    strict=True,
-                )
-            )
+    with outcome():
+        settings = {
+            "n_components": int(components)
+            if components and components.isdecimal()
+            else components,
+            "family": family,
+            "columns": column_names(columns, files),
+            "half_life": half_life,
+        }
+        run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)
+        run.complete(Mixture("auto", max_iter=max_iter, random_state=seed), settings, _described)
 
 
 def _described(model: Any) -> dict[str, Any]:

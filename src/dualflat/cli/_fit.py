@@ -1,21 +1,27 @@
 """`dualflat fit`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from dualflat._progress import progress
 from dualflat._report import Digits, Report
-from dualflat.cli._shared import (
+from dualflat.cli._options import (
     Columns,
     Files,
     HalfLife,
     Jobs,
     Json,
+    Keep,
+    Resume,
+    Save,
     Weights,
     column_names,
-    outcome,
-    print_json,
+    output_option,
 )
+from dualflat.cli._outcome import outcome, print_json
+from dualflat.cli._running import Run
 
 
 def fit(
@@ -30,6 +36,10 @@ def fit(
     columns: Columns = None,
     sample_weight: Weights = None,
     half_life: HalfLife = None,
+    output: Annotated[Path | None, output_option("each row's log density")] = None,
+    keep: Keep = None,
+    save: Save = None,
+    resume: Resume = None,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
@@ -38,19 +48,15 @@ def fit(
 
     with outcome():
         names = column_names(columns, files)
-        if family is None:
-            if half_life is not None:
-                raise ValueError(
-                    "--half-life needs --family, since BIC ranks fits to all the rows."
-                )
-            _rank(files, names, sample_weight, jobs, as_json)
+        if family is not None or resume is not None:
+            run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep)
+            settings = {"family": family, "columns": names, "half_life": half_life}
+            run.complete(Distribution(), settings, _described)
             return
-        model = Distribution(family, columns=names, half_life=half_life, n_jobs=jobs)
-        model.fit(files, sample_weight=sample_weight)
-        if as_json:
-            print_json(_described(model))
-        else:
-            print(model.summary())
+        needy = {"--half-life": half_life, "--output": output, "--keep": keep, "--save": save}
+        for flag in (flag for flag, value in needy.items() if value is not None):
+            raise ValueError(f"{flag} needs --family. Without it, families are only ranked.")
+        _rank(files, names, sample_weight, jobs, as_json)
 
 
 def _described(model: Any) -> dict[str, Any]:
@@ -70,14 +76,15 @@ def _rank(
     files: Files, names: list[str] | None, weights: str | None, jobs: int | None, as_json: bool
 ) -> None:
     from dualflat._kernels.threads import thread_count
+    from dualflat.data._input import open_table, until_typed
     from dualflat.data._source import Source
-    from dualflat.data._tables import open_table, until_typed
     from dualflat.models._opening import left_out_notes
     from dualflat.models._ranking import rank
 
-    ranked, skipped = until_typed(
-        lambda: rank(Source.choose(open_table(files), names, weights), thread_count(jobs))
-    )
+    with progress(True):
+        ranked, skipped = until_typed(
+            lambda: rank(Source.choose(open_table(files), names, weights), thread_count(jobs))
+        )
     notes = left_out_notes(skipped)
     if not ranked:
         raise ValueError(

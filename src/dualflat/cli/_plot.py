@@ -8,10 +8,26 @@ import numpy as np
 from dualflat._types import Floats
 
 try:
+    from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
     from matplotlib.patches import Ellipse
 except ImportError:
     raise ValueError("A plot needs Matplotlib. Install it with: pip install matplotlib") from None
+
+
+def check_picture(path: Path) -> None:
+    """Refuse a name whose ending is no format of picture."""
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"{path} cannot be drawn. End its name in .png, .svg or .pdf.")
+
+
+def draw(model: Any, files: Any, path: Path) -> None:
+    if hasattr(model, "coef_"):
+        draw_coefficients(model, path)
+    elif hasattr(model, "weights_"):
+        draw_mixture(model, path)
+    else:
+        draw_subspace(model, model._scores(next(model._batches(files)))[:20_000], path)
 
 
 def draw_mixture(model: Any, path: Path) -> None:

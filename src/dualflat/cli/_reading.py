@@ -1,21 +1,16 @@
 """The files that a command reads, and the options that say how."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dualflat.cli._shared import outcome
+from dualflat.cli._outcome import outcome
 
-_PATHS = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="FILE...", help="CSV, TSV, Parquet or .xlsx files, or - for standard input."
-    ),
-]
+_FILES = "CSV, TSV, Parquet or .xlsx files, or - for standard input."
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "delimiter": (str, "CHAR", "What parts the cells, such as ';' or tab."),
     "decimal": (str, "CHAR", "The decimal mark: . or ,"),
@@ -28,41 +23,67 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
         "A cell that is missing, in place of the usual ones. Repeat it for more.",
     ),
     "sheet": (str, "NAME", "The worksheet."),
+    "scheduler": (str, "ADDRESS", "A Dask scheduler, whose workers then read the files."),
 }
 
 
 def reading_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command its paths and these options. Its first parameter gets them as `Files`."""
+    """Give a command its paths and these options. Its parameter `files` gets them as `Files`.
+
+    One that has a parameter `formula` gets its last argument there, unless it resumes without one.
+    """
+    own = dict(inspect.signature(command).parameters)
+    takes_formula = own.pop("formula", None) is not None
+    names = [name for name in _OPTIONS if name != "scheduler" or "resume" in own]
 
     @wraps(command)
-    def run(files: list[Path], **given: Any) -> None:
+    def run(files: list[str], **given: Any) -> None:
         from dualflat import Files
 
-        options = {name: given.pop(name) for name in _OPTIONS}
-        entries = [
-            entry.rpartition("=")
-            for own in options["types"] or ()
-            for entry in (own.split(",") if own.count("=") > 1 else [own])
-        ]
-        options["types"] = {name.strip(): kind.strip() for name, _, kind in entries}
-        once = given.get("max_passes") == 1 and not (given.get("output") or given.get("plot"))
+        options = {name: given.pop(name) for name in names}
+        is_one_pass = given.get("max_passes") == 1 or given.get("resume") or "model" in given
+        is_read_again = given.get("keep") or given.get("plot")
+        is_read_again = is_read_again or (given.get("output") and "model" not in given)
         with outcome():
-            if not all(sign for _, sign, _ in entries):
-                raise ValueError("--types takes a column and its type, as in --types zip=text.")
-            table = Files(files, once=once, **options)
-        command(table, **given)
+            if takes_formula:
+                files, given["formula"] = _with_formula(files, given["resume"] is not None)
+            options["types"] = _types(options["types"] or [])
+            table = Files(files, once=bool(is_one_pass and not is_read_again), **options)
+        command(files=table, **given)
 
-    first, *rest = inspect.signature(command).parameters.values()
-    more = [
-        inspect.Parameter(
-            name,
-            first.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[kind | None, typer.Option(f"--{name}", metavar=shown, help=text)],
+    shown = "FILE... FORMULA" if takes_formula else "FILE..."
+    own["files"] = own["files"].replace(
+        annotation=Annotated[list[str], typer.Argument(metavar=shown, help=_FILES)]
+    )
+    for name in names:
+        kind, shown, text = _OPTIONS[name]
+        option = Annotated[kind | None, typer.Option(f"--{name}", metavar=shown, help=text)]  # type: ignore[valid-type]
+        own[name] = inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option
         )
-        for name, (kind, shown, text) in _OPTIONS.items()
-    ]
-    parameters = [first.replace(annotation=_PATHS), *rest, *more]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__signature__ = inspect.Signature(list(own.values()))  # type: ignore[attr-defined]
+    run.__annotations__ = {name: parameter.annotation for name, parameter in own.items()}
     return run
+
+
+def _with_formula(arguments: list[str], is_optional: bool) -> tuple[list[str], str | None]:
+    *paths, last = arguments
+    outcome, tilde, _ = last.partition("~")
+    if tilde and outcome.strip() and not os.path.exists(last):
+        return paths, last
+    if not is_optional:
+        raise ValueError(
+            f'The last argument, {last!r}, must be a formula in quotes, such as "y ~ a + b".'
+        )
+    return arguments, None
+
+
+def _types(given: list[str]) -> dict[str, str]:
+    entries = [
+        entry.rpartition("=")
+        for own in given
+        for entry in (own.split(",") if own.count("=") > 1 else [own])
+    ]
+    if not all(sign for _, sign, _ in entries):
+        raise ValueError("--types takes a column and its type, as in --types zip=text.")
+    return {name.strip(): kind.strip() for name, _, kind in entries}

@@ -5,17 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from dualflat.cli._shared import (
+from dualflat.cli._options import (
     Files,
     HalfLife,
     Jobs,
     Json,
+    Keep,
     MaxPasses,
+    Resume,
+    Save,
     Weights,
-    outcome,
-    print_json,
-    writing,
+    output_option,
+    plot_option,
 )
+from dualflat.cli._outcome import outcome
+from dualflat.cli._running import Run
 
 
 def _column(purpose: str) -> Any:
@@ -24,58 +28,51 @@ def _column(purpose: str) -> Any:
 
 def regress(
     files: Files,
-    formula: Annotated[str, typer.Argument(help='Such as "deaths ~ smokes + age".')],
+    formula: str | None,
     family: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="gaussian, bernoulli, binomial, poisson, negative_binomial:0.5, gamma or "
-            "inverse_gaussian."
+            help="gaussian (the default), bernoulli, binomial, poisson, negative_binomial:0.5, "
+            "gamma or inverse_gaussian."
         ),
-    ] = "gaussian",
+    ] = None,
     link: Annotated[str | None, typer.Option(help="Such as log or probit.")] = None,
     exposure: Annotated[str | None, _column("multiplies the mean")] = None,
     offset: Annotated[str | None, _column("is added to the linear predictor")] = None,
     var_weight: Annotated[str | None, _column("divides each row's variance")] = None,
     sample_weight: Weights = None,
-    alpha: Annotated[float, typer.Option(help="The ridge penalty.")] = 0.0,
+    alpha: Annotated[float | None, typer.Option(help="The ridge penalty.")] = None,
     robust: Annotated[bool, typer.Option("--robust", help="Give sandwich errors (HC0).")] = False,
     half_life: HalfLife = None,
     max_passes: MaxPasses = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the coefficients, as a picture such as out.png.")
-    ] = None,
+    output: Annotated[Path | None, output_option("each row's prediction")] = None,
+    keep: Keep = None,
+    plot: Annotated[Path | None, plot_option("the coefficients")] = None,
+    save: Save = None,
+    resume: Resume = None,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a regression, and print its coefficients with their standard errors."""
+    """Fit a regression, and print its coefficients with their standard errors.
+
+    The last argument is a formula, such as "deaths ~ smokes + age". --resume needs none.
+    """
     from dualflat import GLM
 
-    with outcome(), writing(plot, files) as plot_path:
-        if not formula.partition("~")[0].strip() or "~" not in formula:
-            raise ValueError(
-                f'The last argument, {formula!r}, must be a formula in quotes, such as "y ~ a + b".'
-            )
-        if plot_path:  # First, so that a missing extra costs no fit.
-            from dualflat.cli._plot import draw_coefficients
-        model = GLM(
-            family,
-            link=link,
-            formula=formula,
-            exposure=exposure,
-            offset=offset,
-            var_weight=var_weight,
-            alpha=alpha,
-            robust=robust,
-            half_life=half_life,
-            max_passes=max_passes,
-            n_jobs=jobs,
-        ).fit(files, sample_weight=sample_weight)
-        if plot_path:
-            draw_coefficients(model, plot_path)
-        if as_json:
-            print_json(_described(model))
-        else:
-            print(model.summary())
+    with outcome():
+        settings = {
+            "formula": formula,
+            "family": family,
+            "link": link,
+            "exposure": exposure,
+            "offset": offset,
+            "var_weight": var_weight,
+            "alpha": alpha,
+            "robust": robust or None,
+            "half_life": half_life,
+        }
+        run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)
+        run.complete(GLM(max_passes=max_passes), settings, _described)
 
 
 def _described(model: Any) -> dict[str, Any]:

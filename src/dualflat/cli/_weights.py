@@ -5,16 +5,15 @@ from typing import Annotated
 import typer
 
 from dualflat._report import Report
-from dualflat.cli._shared import (
+from dualflat.cli._options import (
     Columns,
     Files,
     Jobs,
     Json,
     Weights,
     column_names,
-    outcome,
-    print_json,
 )
+from dualflat.cli._outcome import outcome, print_json
 
 
 def weights(
@@ -43,6 +42,7 @@ def weights(
             max_iter=max_iter,
             columns=column_names(columns, files),
             n_jobs=jobs,
+            verbose=True,
         )
         shares = dict(zip(result.names, result.x.tolist(), strict=True))
         if as_json:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dualflat._batch import Key
 from dualflat.data._source import Source, locate
-from dualflat.data._tables import Table, open_table
+from dualflat.data._table import Table
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,12 @@ class Layout:
         """The number of columns that an array must have."""
         return len(self.keys if self.is_named else self.offered)
 
-    def source(self, X: Any, sample_weight: Any, *, model: str, closed: bool = False) -> Source:
-        """Open some input, and find the model's columns in it."""
-        return self.match(open_table(X, row_width=self.width), sample_weight, model, closed)
-
     def match(self, table: Table, sample_weight: Any, model: str, closed: bool = False) -> Source:
         """Match a table by name, or an array by position.
 
         If `closed`, a column that the first input lacked is an error, as its data would be lost.
         """
-        if self.text and hasattr(table, "expect_text"):
+        if self.text:
             table.expect_text(self.text)
         if self.is_named and isinstance(table.keys[0], str):
             positions = locate(table.keys, self.keys)

@@ -1,16 +1,22 @@
 """Chosen columns and checked row weights, as a source of batches."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from dualflat._batch import Batch, Key, concatenate
+from dualflat._batch import Batch, Key
+from dualflat._errors import NoRows
+from dualflat._progress import watched
 from dualflat._types import Floats
-from dualflat.data._tables import BATCH_CELLS, Table, open_table
+from dualflat.data._table import BATCH_CELLS, Table
+
+Result = TypeVar("Result")
 
 
 def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
@@ -46,11 +52,17 @@ def _hint(keys: Sequence[Key], column: Any) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """The rows of a table, to be read any number of times."""
+    """The rows of a table, to be read any number of times.
+
+    `y` is carried along for a regression to read. `index` is a partition's place among the others.
+    Work that goes through `merge` or `fold` may be sent to a cluster, so it must not hold a source.
+    """
 
     table: Table
     positions: tuple[int, ...]
     sample_weight: Any = None
+    y: Any = None
+    index: int = 0
 
     @classmethod
     def choose(cls, table: Table, columns: Any = None, sample_weight: Any = None) -> "Source":
@@ -68,12 +80,44 @@ class Source:
     def keys(self) -> tuple[Key, ...]:
         return tuple(self.table.keys[j] for j in self.positions)
 
+    @property
+    def is_partitioned(self) -> bool:
+        return self.table.partitions is not None
+
+    def merge(self, work: Callable[["Source"], Result], join: Callable[[Any, Any], Any]) -> Result:
+        """Do some work on each partition, and join the results of neighbours in a tree.
+
+        A table that is not on Dask is one partition. A result of None is left out.
+        """
+        return cast(Result, self._tasks.merge(work, join)) if self.is_partitioned else work(self)
+
+    def fold(self, work: Callable[[Result, "Source"], Result], state: Result) -> Result:
+        """Pass a state through the partitions in turn. The work must not alter the one given."""
+        if self.is_partitioned:
+            return cast(Result, self._tasks.fold(work, state))
+        return work(state, self)
+
+    @property
+    def starts(self) -> Sequence[int]:
+        """The number of rows before each partition."""
+        return [0, *accumulate(self._tasks.lengths[:-1])] if self.is_partitioned else [0]
+
+    @property
+    def columns_read(self) -> tuple[int, ...]:
+        """The positions of the chosen columns, and then of the weights if they are another."""
+        return (*self.positions, *(j for j in self._weight_column if j not in self.positions))
+
+    @cached_property
+    def _tasks(self) -> Any:
+        from dualflat.data.cluster._tasks import Tasks
+
+        return Tasks(self)
+
     def batches(self, cells: int = BATCH_CELLS) -> Iterator[Batch]:
         """Yield every row once. No rows at all is an error."""
         seen, given = 0, self._given_weights()
-        named = locate(self.table.keys, self.sample_weight) if self._is_named else ()
-        read = (*self.positions, *(j for j in named if j not in self.positions))
-        for batch in self.table.read(read, cells):
+        named, read = self._weight_column, self.columns_read
+        for batch in watched(self.table.read(read, cells), self.table.rows):
             if named:
                 column = batch.columns([read.index(named[0])])
                 weights = column.numbers("a weight must be a number. Choose another column")[:, 0]
@@ -90,16 +134,17 @@ class Source:
             seen += len(batch)
             yield batch
         if seen == 0:
-            raise ValueError("The data has no rows. Give at least one.")
+            raise NoRows
         if given is not None and given.ndim and len(given) != seen:
             raise ValueError(f"sample_weight has {len(given)} entries, but X has {seen} rows.")
 
     @property
-    def _is_named(self) -> bool:
-        return isinstance(self.sample_weight, str)
+    def _weight_column(self) -> tuple[int, ...]:
+        is_named = isinstance(self.sample_weight, str)
+        return locate(self.table.keys, self.sample_weight) if is_named else ()
 
     def _given_weights(self) -> Floats | None:
-        if self.sample_weight is None or self._is_named:
+        if self.sample_weight is None or isinstance(self.sample_weight, str):
             return None
         weights = np.asarray(self.sample_weight, dtype=np.float64)
         if weights.ndim > 1:
@@ -126,17 +171,3 @@ def require_weight(total: float) -> None:
         raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
     if total == np.inf:
         raise ValueError("The sample weights overflow when added. Divide them all by one number.")
-
-
-def read_matrix(X: Any, *, columns: Any = None, sample_weight: Any = None) -> Batch:
-    """Return a whole numeric table as one batch. An array is not copied."""
-    if isinstance(X, np.ndarray | list) and np.ndim(X) == 1 and np.asarray(X).dtype.kind in "fiu":
-        raise ValueError("The matrix is a vector. Reshape it into one row or one column.")
-    batches = list(Source.choose(open_table(X), columns, sample_weight).batches(cells=2**62))
-    for batch in batches:
-        batch.numbers("every entry must be a number. Choose the numeric columns")
-    whole = batches[0] if len(batches) == 1 else concatenate(batches)
-    if whole.weights is not None:
-        with np.errstate(over="ignore"):
-            require_weight(whole.total)
-    return whole

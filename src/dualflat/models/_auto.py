@@ -1,14 +1,13 @@
 """`family="auto"`: what each column looks like, and the family that follows."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dualflat._batch import Batch, Key
-from dualflat.data._source import require_weight
+from dualflat.data._source import Source, require_weight
 from dualflat.families._categorical import Categorical
 from dualflat.families._gaussian import Gaussian
 
@@ -58,6 +57,22 @@ class Profile:
             self.levels |= {labels[int(v)] for v in found} if labels else set(found.tolist())
             self.repeats |= self.whole and len(self.levels) < known + len(x)
 
+    def merged(self, other: "Profile") -> "Profile":
+        """Return the profile of both sets of rows."""
+        whole, levels = self.whole and other.whole, self.levels | other.levels
+        is_full = len(self.levels) > _MOST_TEXT_LEVELS
+        return Profile(
+            self.key,
+            self.rows + other.rows,
+            self.repeated + other.repeated,
+            self.text or other.text,
+            whole,
+            self.repeats or other.repeats or (whole and bool(self.levels & other.levels)),
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.levels if is_full else levels,
+        )
+
     def reason_to_skip(self) -> str | None:
         """Say why the column describes nothing about its rows, if that is so."""
         if self.rows == 0:
@@ -80,15 +95,20 @@ class Profile:
         return self.text or (self.whole and len(self.levels) <= MOST_WHOLE_LEVELS)
 
 
-def profile(batches: Iterable[Batch], *, quick: bool = False) -> list[Profile]:
+def profile(source: Source, *, quick: bool = False) -> list[Profile]:
     """Read every row, and describe each column."""
-    profiles: list[Profile] = []
-    weight = 0.0
-    for batch in batches:
-        weight += batch.total
-        profiles = profiles or [Profile(key) for key in batch.keys]
-        for column, one in enumerate(profiles):
-            one.add(batch, column, quick=quick)
+
+    def describe(own: Source) -> tuple[list[Profile], float]:
+        profiles, weight = [Profile(key) for key in own.keys], 0.0
+        for batch in own.batches():
+            weight += batch.total
+            for column, one in enumerate(profiles):
+                one.add(batch, column, quick=quick)
+        return profiles, weight
+
+    profiles, weight = source.merge(
+        describe, lambda a, b: (list(map(Profile.merged, a[0], b[0])), a[1] + b[1])
+    )
     require_weight(weight)
     return profiles
 

@@ -1,9 +1,10 @@
 """What the estimators share: their columns, and the scores that follow from a log density."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,36 +13,26 @@ from sklearn.exceptions import NotFittedError
 from dualflat._batch import Batch
 from dualflat._kernels.threads import map_threads, serial_blas, thread_count
 from dualflat._types import Floats
+from dualflat.data._input import open_table
 from dualflat.data._layout import Layout
-from dualflat.data._source import require_weight
-from dualflat.data._tables import are_files, open_table, until_typed
+from dualflat.data._source import Source, require_weight
+from dualflat.data._table import Table
+from dualflat.models._calls import lazy
+from dualflat.models._rounds import Rounds
 
 _BLOCK_CELLS = 2**16
-
-
-Fitting = TypeVar("Fitting", bound=Callable[..., Any])
-
-
-def takes_files(fit: Fitting) -> Fitting:
-    """Let a fit start again if a file has text late in a column, and remember which are text."""
-
-    @wraps(fit)
-    def wrapped(self: "Model", X: Any, *args: Any, **options: Any) -> Any:
-        if type(X) is np.ndarray or not are_files(X):
-            return fit(self, X, *args, **options)
-        table: Any = open_table(X)
-        until_typed(lambda: fit(self, table.files, *args, **options))
-        self._layout.text.update(table.text)
-        return self
-
-    return cast(Fitting, wrapped)
 
 
 class Model(BaseEstimator):  # type: ignore[misc]
     """An estimator whose whole fitted state is one object, replaced only when a call succeeds."""
 
+    _FIXED: ClassVar[tuple[str, ...]]  # The settings that a fitted state rests on.
+    _TAKES_SPARSE: ClassVar[bool] = False
+
     n_jobs: int | None
+    verbose: bool
     _state: Any = None
+    _weight_column: str | None = None  # The command line's --sample-weight, kept for --resume.
     _fitted_with: dict[str, Any]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -49,7 +40,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._TAKES_SPARSE
         return tags
 
     def _fitted_state(self) -> Any:
@@ -76,9 +67,22 @@ class Model(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self._layout.keys, dtype=object)
 
-    def _refuse_changes(self, names: Sequence[str]) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file, from which `dualflat.load` goes on as if it had never stopped.
+
+        An earlier file of that name is replaced only once the new one is complete.
+        """
+        from dualflat.models._saving._models import save
+
+        save(self, path)
+
+    def _commit(self, state: Any) -> Self:
+        self._state, self._fitted_with = state, {name: getattr(self, name) for name in self._FIXED}
+        return self
+
+    def _refuse_changes(self, names: Sequence[str] | None = None) -> None:
         """Refuse to go on with a stream under settings that its earlier rows did not have."""
-        for name in names:
+        for name in names or self._FIXED:
             old, new = self._fitted_with[name], getattr(self, name)
             if old is not new and not np.array_equal(old, new):
                 raise ValueError(
@@ -87,22 +91,43 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _before_rows(self) -> None:
         """Do once what every block of rows will need."""
+        self._fitted_state()
 
-    def _map_rows(
-        self, function: Callable[[Batch], Any], X: Any, sample_weight: Any = None
-    ) -> Iterator[tuple[Batch, Any]]:
-        """Yield each batch with a function of its rows, computed in blocks on threads."""
-        threads = thread_count(self.n_jobs)
-        self._before_rows()
-        for batch in self._layout.source(X, sample_weight, model=type(self).__name__).batches():
-            height = max(_BLOCK_CELLS // len(batch.keys), 1024)
-            blocks = [batch.rows(start, start + height) for start in range(0, len(batch), height)]
-            with serial_blas():
-                results = map_threads(function, blocks, threads)
-            yield batch, np.concatenate(results)
+    def _needed(self, table: Table) -> Source:
+        """Return the columns of a table that a prediction reads."""
+        layout = self._layout
+        source = layout.match(table, None, type(self).__name__)
+        return source if layout.is_named else Source.choose(table)
+
+    def _in_blocks(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
+        """Return a function of a batch's rows, computed in blocks on threads."""
+        height = max(_BLOCK_CELLS // len(batch.keys), 1024)
+        blocks = [batch.rows(start, start + height) for start in range(0, len(batch), height)]
+        with serial_blas():
+            return np.concatenate(map_threads(function, blocks, thread_count(self.n_jobs)))
+
+    def _source(self, X: Any, sample_weight: Any = None, *, closed: bool = False) -> Source:
+        """Open some input, and find the model's columns in it."""
+        table = open_table(X, row_width=self._layout.width, sparse=self._TAKES_SPARSE)
+        return self._layout.match(table, sample_weight, type(self).__name__, closed)
 
     def _per_row(self, function: Callable[[Batch], Any], X: Any) -> Any:
-        return np.concatenate([result for _, result in self._map_rows(function, X)])
+        self._before_rows()
+        return np.concatenate([self._in_blocks(function, b) for b in self._source(X).batches()])
+
+    def _total(
+        self, function: Callable[[Batch], Floats], X: Any, sample_weight: Any
+    ) -> tuple[float, float]:
+        """Return the weighted sum of a number for each row, and the weight of the rows."""
+
+        def sums(batch: Batch) -> Floats:
+            values = np.where(batch.repeats > 0, function(batch), 0.0)
+            return np.array([batch.repeats @ values, batch.total])
+
+        self._before_rows()
+        total, rows = Rounds(self._source(X, sample_weight), Source.batches).sum(sums).tolist()
+        require_weight(rows)
+        return total, rows
 
 
 class DensityModel(Model):
@@ -119,6 +144,7 @@ class DensityModel(Model):
         tags.estimator_type = "density_estimator"
         return tags
 
+    @lazy()
     def score_samples(self, X: Any) -> Floats:
         """Return the log density of each row, constants included. Missing cells are left out."""
         return np.asarray(self._per_row(self._log_density, X))
@@ -145,13 +171,7 @@ class DensityModel(Model):
         return int(n_samples)
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        total = rows = 0.0
-        for batch, scores in self._map_rows(self._log_density, X, sample_weight):
-            weights = batch.repeats
-            total += float(weights @ np.where(weights > 0, scores, 0.0))
-            rows += float(weights.sum())
-        require_weight(rows)
-        return total, rows
+        return self._total(partial(self._in_blocks, self._log_density), X, sample_weight)
 
 
 def as_generator(random_state: Any) -> np.random.Generator:

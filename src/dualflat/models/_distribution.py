@@ -13,9 +13,10 @@ from dualflat._errors import BoundaryWarning
 from dualflat._kernels.threads import thread_count
 from dualflat._report import Digits, Report, count
 from dualflat._types import Floats
+from dualflat.data._input import refuse_ambiguous_row
 from dualflat.data._source import Source, require_weight
-from dualflat.data._tables import refuse_ambiguous_row
-from dualflat.models._base import DensityModel, as_generator, takes_files
+from dualflat.models._base import DensityModel, as_generator
+from dualflat.models._calls import fitting
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
 from dualflat.models._intervals import critical_value
@@ -25,7 +26,6 @@ from dualflat.models._prior import priors_of
 from dualflat.models._stream import Stream
 
 _MAX_PASSES = 200
-_SETTINGS = ("family", "columns", "half_life", "prior", "prior_weight")
 
 
 class Distribution(DensityModel):
@@ -49,6 +49,8 @@ class Distribution(DensityModel):
         The seed for `sample`.
     n_jobs
         The number of threads. All cores by default.
+    verbose
+        Whether to show a progress bar, on a terminal or in a notebook.
 
     Examples
     --------
@@ -57,6 +59,7 @@ class Distribution(DensityModel):
     ({'rate': array([4.])}, {'rate': array([1.])})
     """
 
+    _FIXED = ("family", "columns", "half_life", "prior", "prior_weight")
     _state: Stream | None = None
 
     def __init__(
@@ -69,6 +72,7 @@ class Distribution(DensityModel):
         prior_weight: float = 1.0,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.family = family
         self.columns = columns
@@ -77,13 +81,14 @@ class Distribution(DensityModel):
         self.prior_weight = prior_weight
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
-    @takes_files
+    @fitting
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit these rows and no others. A vector is one column, and NaN is a missing cell."""
         empty, source = self._open(X, sample_weight)
         threads = thread_count(self.n_jobs)
-        state = empty.absorb(source.batches(), threads)
+        state = empty.after(source, threads)
         require_weight(state.rows)
         for fit in state.fits:
             if not fit.sizes.all():
@@ -97,9 +102,9 @@ class Distribution(DensityModel):
                 warnings.warn(note, BoundaryWarning, stacklevel=3)
             elif not (exact and fit.estimate.converged):
                 warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=3)
-        return self._commit(state, exact=exact)
+        return self._commit(replace(state, is_exact=exact))
 
-    @takes_files
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number."""
         state = self._state
@@ -111,10 +116,8 @@ class Distribution(DensityModel):
                 state = self._reconfigured(state)
             elif sample_weight is None and state.enqueue(X, self.n_jobs):
                 return self
-            source = state.layout.source(
-                X, sample_weight, model="Distribution", closed=self._takes_all
-            )
-        state = state.absorb(source.batches(), thread_count(self.n_jobs))
+            source = self._source(X, sample_weight, closed=self._takes_all)
+        state = state.after(source, thread_count(self.n_jobs))
         require_weight(state.rows)
         return self._commit(state)
 
@@ -228,7 +231,7 @@ class Distribution(DensityModel):
             notes.append(note)
         elif not fit.estimate.converged:
             notes.append(_NOT_CONVERGED)
-        if fit.estimate.provisional and not self._exact:
+        if fit.estimate.provisional and not state.settled().is_exact:
             notes.append(
                 "Missing cells were filled in as the rows came; fit gives the exact answer."
             )
@@ -266,13 +269,6 @@ class Distribution(DensityModel):
     def _n_parameters(self) -> int:
         return sum(fit.family._dimension(fit.params) for fit in self._fits)
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SETTINGS}
-
-    def _commit(self, state: Stream, *, exact: bool = False) -> Self:
-        self._state, self._fitted_with, self._exact = state, self._settings(), exact
-        return self
-
     def _open(self, X: Any, sample_weight: Any) -> tuple[Stream, Source]:
         check_half_life(self.half_life)
         source, layout, parts, left_out = open_parts(X, self.family, self.columns, sample_weight)
@@ -283,7 +279,7 @@ class Distribution(DensityModel):
         """Return this model's empty state, on the columns that another has seen."""
         if is_auto(self.family):
             priors = priors_of(state.parts, self.prior, self.prior_weight)
-            return replace(state, summaries=(), rows=0.0, queue=[], priors=priors)
+            return replace(state.emptied(), priors=priors)
         offered = state.layout.offered if self.columns is not None else state.layout.keys
         return self._open(dict.fromkeys(offered, ()), None)[0]
 
@@ -313,7 +309,7 @@ def _refined(empty: Stream, state: Stream, source: Source, threads: int) -> tupl
         guided = tuple(
             replace(f.part, family=f.part.family._guided(f.estimate)) for f in state.fits
         )
-        again = replace(empty, parts=guided).absorb(source.batches(), threads)
+        again = replace(empty, parts=guided).after(source, threads)
         before, state = state, replace(again, parts=empty.parts)
         if all(
             not np.any(

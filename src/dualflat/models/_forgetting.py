@@ -1,26 +1,11 @@
 """Forgetting: how much each row counts, once later rows have come."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
 
 import numpy as np
 
-from dualflat._types import Floats
+from dualflat._batch import Weighted
 from dualflat.families._summary import RowWeights
-
-
-class Weighted(Protocol):
-    """Rows with repeats, which are all 1 if `weights` is None."""
-
-    @property
-    def weights(self) -> Floats | None: ...
-
-    @property
-    def repeats(self) -> Floats: ...
-
-
-Piece = TypeVar("Piece", bound=Weighted)
 
 
 def check_half_life(half_life: float | None) -> None:
@@ -48,22 +33,9 @@ def fading(batch: Weighted, half_life: float | None) -> tuple[RowWeights | None,
     return RowWeights(count, variance), math.exp(-rate * later[0])
 
 
-def as_of_last(
-    pieces: Iterable[Piece], half_life: float | None, total: float
-) -> Iterator[tuple[Piece, RowWeights | None]]:
-    """Yield each piece with its rows' weights at the end of them all, which weigh `total`."""
-    later = total
-    for piece in pieces:
-        later -= float(piece.repeats.sum())
-        weights = fading(piece, half_life)[0]
-        if weights is not None and half_life is not None:
-            factor = 0.5 ** (max(later, 0.0) / half_life)
-            weights = RowWeights(weights.mass * factor, weights.variance * factor**2)
-        yield piece, weights
-    if abs(later) > 1e-9 * total:
-        raise ValueError(
-            "The rows changed from one pass to the next. Fit on a copy that stays as it is."
-        )
+def left_after(rows: float, half_life: float | None) -> float:
+    """Return the factor by which a row has faded, once so many more have come."""
+    return 1.0 if half_life is None else float(0.5 ** (rows / half_life))
 
 
 def refuse_forgetful_merge(*half_lives: float | None) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dualflat._batch import Key
+from dualflat.data._input import open_table
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
-from dualflat.data._tables import open_table
 from dualflat.families._names import as_family
 from dualflat.models._auto import infer, profile
 from dualflat.models._parts import Part, mapped_columns, parts_of
@@ -48,7 +48,7 @@ def open_unresolved(
 
 def open_source(source: Source, *, lenient: bool = False) -> Opening:
     """Infer the families from the rows. If `lenient`, there are too few to leave a column out."""
-    mapping, left_out = infer(profile(source.batches(), quick=True), lenient=lenient)
+    mapping, left_out = infer(profile(source, quick=True), lenient=lenient)
     kept = tuple(j for j in source.positions if source.table.keys[j] not in left_out)
     source = replace(source, positions=kept)
     parts = parts_of(mapping, source.keys, source.table.keys)

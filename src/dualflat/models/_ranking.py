@@ -1,7 +1,8 @@
-"""The families that suit each column, ranked by BIC in three passes over the data."""
+"""The families that suit each column, ranked by BIC in four passes over the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dualflat.families._summary import RowWeights
 from dualflat.models._auto import Profile, profile
 from dualflat.models._fitted import Fitted
 from dualflat.models._parts import Part
+from dualflat.models._rounds import Rounds
 from dualflat.models._stream import Stream
 
 _MOST_COUNTS = 100_000  # Distinct values that are tallied to estimate a dispersion.
@@ -63,8 +65,8 @@ def suitable(column: Profile, tally: Any) -> list[Family]:
 
 def rank(source: Source, threads: int) -> tuple[dict[Key, list[Candidate]], dict[Key, str]]:
     """Return each column's candidates, best first, and the columns left out with their reasons."""
-    tallies: dict[int, Any] = {}
-    profiles = profile(_tallied(batch, tallies) for batch in source.batches())
+    rounds = Rounds(source, Source.batches)
+    profiles, tallies = profile(source), rounds.sum(_tallies, _joined)
     skipped = {one.key: reason for one in profiles if (reason := one.reason_to_skip())}
     parts, extras = [], []
     for j, column in enumerate(profiles):
@@ -74,8 +76,8 @@ def rank(source: Source, threads: int) -> tuple[dict[Key, list[Candidate]], dict
             parts += [Part(family, (j,), (column.key,), column.key) for family in plain + tuned]
             extras += [0] * len(plain) + [1] * len(tuned)
     empty = Stream(Layout(source.keys, source.keys), tuple(parts), None, (None,) * len(parts))
-    fits = empty.absorb(source.batches(), threads).fits
-    totals = sum(_log_likelihoods(fits, batch) for batch in source.batches())
+    fits = empty.after(source, threads).fits
+    totals = rounds.sum(partial(_log_likelihoods, fits))
     ranked: dict[Key, list[Candidate]] = {}
     for fit, total, extra in zip(fits, np.atleast_1d(totals), extras, strict=False):
         ranked.setdefault(fit.part.label, []).append(Candidate(fit, float(total), extra))
@@ -87,18 +89,19 @@ def _log_likelihoods(fits: Sequence[Fitted], batch: Batch) -> Any:
     return np.array([weights @ np.where(weights > 0, fit.score(batch), 0.0) for fit in fits])
 
 
-def _tallied(batch: Batch, tallies: dict[int, Any]) -> Batch:
-    """Add each column of counts to its tally. None marks a column that is not one."""
+def _tallies(batch: Batch) -> dict[int, Any]:
+    """Return the tally of each column that holds only counts."""
     weights = RowWeights.repeats(batch.repeats)
-    for j in range(len(batch.keys)):
-        x = batch.values[:, j]
-        if j in batch.levels or not (families.Poisson.support.contains(x) | np.isnan(x)).all():
-            tallies[j] = None
-        elif tallies.get(j, True) is not None:
-            tally = families.Categorical()._summarize_block(batch.columns([j]), weights)
-            tally = tallies[j].merged(tally) if j in tallies else tally
-            tallies[j] = tally if len(tally.levels) <= _MOST_COUNTS else None
-    return batch
+    return {
+        j: families.Categorical()._summarize_block(batch.columns([j]), weights)
+        for j, x in enumerate(batch.values.T)
+        if j not in batch.levels and (families.Poisson.support.contains(x) | np.isnan(x)).all()
+    }
+
+
+def _joined(mine: dict[int, Any], theirs: dict[int, Any]) -> dict[int, Any]:
+    both = {j: tally.merged(theirs[j]) for j, tally in mine.items() if j in theirs}
+    return {j: tally for j, tally in both.items() if len(tally.levels) <= _MOST_COUNTS}
 
 
 def _negative_binomial(tally: Any) -> list[Family]:

@@ -10,10 +10,11 @@ import numpy as np
 from dualflat._batch import Batch, Key
 from dualflat._types import Floats
 from dualflat.data._layout import Layout
+from dualflat.data._source import Source
 from dualflat.families._base import Params
 from dualflat.families._summary import Moments, Sums
 from dualflat.models._fitted import Fitted
-from dualflat.models._forgetting import fading
+from dualflat.models._forgetting import fading, left_after
 from dualflat.models._parts import Part
 from dualflat.models._queue import Gate
 
@@ -36,6 +37,17 @@ class Stream:
     left_out: Mapping[Key, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     queue: list[Floats | Sums] = field(default_factory=list)
+    is_exact: bool = False  # Whether `fit` has refined what one pass left provisional.
+
+    def after(self, source: Source, threads: int) -> "Stream":
+        """Return the state after the rows of a source, whose partitions are summarised apart."""
+        if not source.is_partitioned:
+            return self.absorb(source.batches(), threads)
+        empty = self.emptied()
+        return self.merge(source.merge(lambda own: empty.after(own, threads), Stream.merge))
+
+    def emptied(self) -> "Stream":
+        return replace(self, summaries=(), rows=0.0, queue=[])
 
     def absorb(self, batches: Iterable[Batch], threads: int) -> "Stream":
         """Return the state after these rows."""
@@ -45,10 +57,9 @@ class Stream:
             for batch in batches:
                 weights, factor = fading(batch, self.half_life)
                 new = [self._summarize(part, batch, weights, threads) for part in self.parts]
-                faded = summaries if factor == 1 else [old.faded(factor) for old in summaries]
-                summaries = self._merged(faded, new)
+                summaries = self._merged(summaries, factor, new)
                 rows += batch.total
-        return replace(state, summaries=summaries, rows=rows, queue=[])
+        return replace(state, summaries=summaries, rows=rows, queue=[], is_exact=False)
 
     def _summarize(self, part: Part, batch: Batch, weights: Any, threads: int) -> Any:
         batch = batch.columns(part.positions)
@@ -64,18 +75,21 @@ class Stream:
             )
         return summary
 
-    def _merged(self, mine: Any, theirs: Any) -> tuple[Any, ...]:
+    def _merged(self, mine: Any, factor: float, theirs: Any) -> tuple[Any, ...]:
         if not mine:
             return tuple(theirs)
+        mine = mine if factor == 1 else [old.faded(factor) for old in mine]
         pairs = zip(self.parts, mine, theirs, strict=True)
         return tuple(part.family._merge(a, b) for part, a, b in pairs)
 
     def merge(self, other: "Stream") -> "Stream":
-        """Return the state after both streams' rows."""
+        """Return the state after this stream's rows, and then the other's."""
         mine, theirs = self.settled(), other.settled()
         with np.errstate(all="ignore"):
-            summaries = self._merged(mine.summaries, theirs.summaries)
-        return replace(mine, summaries=summaries, rows=mine.rows + theirs.rows, queue=[])
+            factor = left_after(theirs.rows, self.half_life)
+            summaries = self._merged(mine.summaries, factor, theirs.summaries)
+        rows = mine.rows + theirs.rows
+        return replace(mine, summaries=summaries, rows=rows, queue=[], is_exact=False)
 
     def enqueue(self, X: Any, n_jobs: int | None) -> bool:
         """Queue X if it is plain and there is room. Anything else is left to `absorb`."""

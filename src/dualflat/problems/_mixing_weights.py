@@ -7,8 +7,9 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from dualflat._kernels.threads import serial_blas, thread_count
+from dualflat._progress import progress
 from dualflat._types import Floats, Indices
-from dualflat.data._source import read_matrix
+from dualflat.data._matrix import read_matrix
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._stopping import Iterate, Status, Stopping
 from dualflat.problems._checks import reported
@@ -29,6 +30,7 @@ def mixing_weights(
     max_iter: int = 500,
     columns: Any = None,
     n_jobs: int | None = None,
+    verbose: bool = False,
 ) -> OptimizeResult:
     """Find the weights x on the simplex that maximise the mean of log (L x)ᵢ.
 
@@ -40,7 +42,7 @@ def mixing_weights(
     ----------
     L
         One row for each observation and one column for each component: an array, a data frame or
-        a CSV file.
+        files.
     log
         Whether L holds logarithms, which may be of any size, or −∞.
     sample_weight
@@ -53,6 +55,8 @@ def mixing_weights(
         The columns to use, by name or position. All of them by default.
     n_jobs
         The number of threads. All cores by default.
+    verbose
+        Whether to show the progress of reading, on a terminal or in a notebook.
 
     Returns
     -------
@@ -67,7 +71,8 @@ def mixing_weights(
     (array([0.8125, 0.1875]), True)
     """
     stopping = Stopping("gap", tol, max_iter)
-    table = read_matrix(L, columns=columns, sample_weight=sample_weight)
+    with progress(verbose):
+        table = read_matrix(L, columns=columns, sample_weight=sample_weight)
     weights = table.repeats
     if columns is None and table.keys[0] in ("", "Unnamed: 0"):
         raise ValueError(

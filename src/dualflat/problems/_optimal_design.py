@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult
 
 from dualflat._kernels.threads import map_threads, serial_blas, thread_count
 from dualflat._types import Floats, Indices
-from dualflat.data._source import read_matrix
+from dualflat.data._matrix import read_matrix
 from dualflat.geometry import Simplex
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._minimize import descent

@@ -81,7 +81,8 @@ def is_pipe(path: str) -> bool:
 def opener(path: str, *, keep: bool) -> Callable[[], io.BufferedReader]:
     """Return a function that opens the input at its start."""
     if not is_pipe(path):
-        return lambda: open(path, "rb")
+        whole = os.path.abspath(path)  # A cluster's workers may have started in another folder.
+        return lambda: open(whole, "rb")
     stream = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
     pipe = Pipe(stream, keep=keep)
     if path != "-":

@@ -10,11 +10,12 @@ from typing import Any
 
 from dualflat._batch import Batch, Key
 from dualflat._kernels.threads import read_ahead
-from dualflat.data._arrow import to_batch
 from dualflat.data._source import locate
+from dualflat.data._table import Table
 from dualflat.data.files._bytes import is_pipe, opener, sheet_pieces, text_pieces
 from dualflat.data.files._parquet import ParquetFile
-from dualflat.data.files._text import KINDS, TEXT, Reading, TextFile
+from dualflat.data.files._shard import KINDS, TEXT, Reading, Shard
+from dualflat.data.files._text import TextFile
 
 
 class Files:
@@ -32,6 +33,8 @@ class Files:
     missing : the cells, besides empty ones, that are missing, in place of the usual spellings.
     sheet : the name of the worksheet, if several have cells.
     once : whether a pipe is read only once, so that it need not be copied to a temporary file.
+    scheduler : the address of a Dask scheduler, or a `Client`. Its workers then read the files,
+        which they must find under the same paths.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Files:
         missing: Sequence[str] | None = None,
         sheet: str | None = None,
         once: bool = False,
+        scheduler: Any = None,
     ) -> None:
         delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
         if delimiter is not None and not (
@@ -71,7 +75,9 @@ class Files:
             raise ValueError("No file was given. Name at least one.")
         missing = [missing] if isinstance(missing, str) else missing
         self._reading = Reading(delimiter, decimal, skip, missing, {**(types or {})})  # type: ignore[dict-item]
-        self._sheet, self._once = sheet, once
+        self._sheet, self._once, self._scheduler = sheet, once, scheduler
+        if scheduler is not None and any(map(is_pipe, self._paths)):
+            raise ValueError("A cluster's workers cannot read a pipe. Give the paths of files.")
 
     def __repr__(self) -> str:
         return f"Files({self._paths})"
@@ -81,7 +87,7 @@ class Files:
         return self._shards[0].keys
 
     @cached_property
-    def _shards(self) -> list[TextFile | ParquetFile]:
+    def _shards(self) -> list[Shard]:
         first, *others = shards = [self._open(path) for path in self._paths]
         for shard in others:
             if odd := set(shard.keys) ^ set(first.keys):
@@ -92,14 +98,15 @@ class Files:
         locate(first.keys, list(self._reading.declared))
         return shards
 
-    def _open(self, path: str) -> TextFile | ParquetFile:
+    def _open(self, path: str) -> Shard:
+        encoding = self._encoding  # A shard may be sent to a worker, so it does not hold `self`.
         name, start = "standard input" if path == "-" else path, opener(path, keep=not self._once)
         with start() as file:
             magic = file.read(4)
         if magic not in (b"PAR1", b"PK\3\4"):
             return TextFile(
                 name,
-                lambda: text_pieces(start(), name, self._encoding),
+                lambda: text_pieces(start(), name, encoding),
                 self._reading,
                 is_pipe=is_pipe(path),
             )
@@ -110,23 +117,29 @@ class Files:
         if magic == b"PAR1":
             return ParquetFile(path, self._reading)
         return TextFile(
-            path, partial(sheet_pieces, path, self._sheet), self._reading, is_sheet=True
+            path,
+            partial(sheet_pieces, os.path.abspath(path), self._sheet),
+            self._reading,
+            is_sheet=True,
         )
 
-    def _batches(self, keys: tuple[Key, ...], cells: int) -> Iterator[Batch]:
-        for shard in self._shards:
-            start = 0
-            for columns in shard.blocks(keys, cells):
-                yield to_batch(columns, keys, start, shard.name)
-                start += len(columns[0])
+    @cached_property
+    def _partitions(self) -> Any:
+        if self._scheduler is None:
+            return None
+        from dualflat.data.cluster._files import FilePartitions
+
+        return FilePartitions(self._shards, self._reading, self._scheduler)
 
 
-class FileTable:
+class FileTable(Table):
     """The side of `Files` that the models read."""
 
     def __init__(self, files: Any) -> None:
         self.files = files if isinstance(files, Files) else Files(files)
-        self.keys = self.files._keys
+        self.keys, self.partitions = self.files._keys, self.files._partitions
+        counts = [shard.rows for shard in self.files._shards if shard.rows is not None]
+        self.rows = sum(counts) if len(counts) == len(self.files._shards) else None
 
     @property
     def text(self) -> set[Key]:
@@ -134,11 +147,11 @@ class FileTable:
         return {key for key in self.keys if self.files._reading.kind(key) == TEXT}
 
     def expect_text(self, keys: Iterable[Key]) -> None:
-        """Read these columns as text, even if these files have only digits in them."""
         self.files._reading.kinds.update(dict.fromkeys(keys, TEXT))
 
     def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
-        batches = self.files._batches(tuple(self.keys[j] for j in positions), cells)
+        keys = tuple(self.keys[j] for j in positions)
+        batches = (batch for shard in self.files._shards for batch in shard.batches(keys, cells))
         return read_ahead(batches, lambda batch: batch.values.size > 2**12)
 
 

@@ -1,5 +1,7 @@
 """One Parquet file."""
 
+import copy
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,38 +10,53 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dualflat._batch import Key
-from dualflat.data._tables import check_names
-from dualflat.data.files._text import BOOLEAN, NUMBER, TEXT, Reading
+from dualflat.data._table import check_names
+from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
 _TYPES = {NUMBER: pa.float64(), BOOLEAN: pa.bool_(), TEXT: pa.string()}
 
 
-class ParquetFile:
+class ParquetFile(Shard):
     def __init__(self, name: str, reading: Reading) -> None:
-        self.name, self._reading = name, reading
+        self.name, self.reading, self._path = name, reading, os.path.abspath(name)
         with self._opened() as file:
-            names = file.schema_arrow.names
+            names, groups = file.schema_arrow.names, range(file.num_row_groups)
+            self._groups = {group: file.metadata.row_group(group).num_rows for group in groups}
+        self.rows = sum(self._groups.values())
         self.keys = check_names(
             [own for own in names if not own.startswith("__index_level_")], name
         )
 
-    def blocks(self, keys: Sequence[Key], cells: int) -> Iterator[list[Any]]:
-        kinds = [self._reading.declared.get(key) for key in keys]
+    def blocks(self, keys: Sequence[Key], cells: int, *, typed: bool = True) -> Iterator[list[Any]]:
+        kinds = [self.reading.declared.get(key) if typed else None for key in keys]
+        height = max(min(cells, 2**21) // len(keys), 1)
         with self._opened() as file:
-            for block in file.iter_batches(
-                max(min(cells, 2**21) // len(keys), 1), columns=keys, use_threads=False
-            ):
+            for block in file.iter_batches(height, list(self._groups), keys, use_threads=False):
                 yield [
                     block[key].cast(_TYPES[kind]) if kind else block[key]
                     for key, kind in zip(keys, kinds, strict=True)
                 ]
+
+    def split(self, cells: int) -> Sequence[Shard]:
+        runs: list[dict[int, int]] = [{}]
+        for group, rows in self._groups.items():
+            if sum(runs[-1].values()) * len(self.keys) >= cells:
+                runs.append({})
+            runs[-1][group] = rows
+        parts, start = [], self.start
+        for run in runs:
+            part = copy.copy(self)
+            part._groups, part.start, part.rows = run, start, sum(run.values())
+            parts.append(part)
+            start += part.rows
+        return parts
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         try:
             # With a buffer, Arrow holds a few pages of a column, and not a whole row group.
             with pyarrow.parquet.ParquetFile(
-                self.name, buffer_size=2**18, pre_buffer=False
+                self._path, buffer_size=2**18, pre_buffer=False
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:

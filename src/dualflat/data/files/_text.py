@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -12,33 +11,21 @@ import pyarrow.compute as pc
 
 from dualflat._batch import Key, is_number
 from dualflat._errors import LateText
-from dualflat.data._tables import check_names
+from dualflat.data._table import check_names
 from dualflat.data.files import _values as values
 from dualflat.data.files._header import Header, find_header
 from dualflat.data.files._records import LONGEST_RECORD, Chunk, Record, chunks, composed, too_long
+from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
 _TOTAL = re.compile(rb'(?im)^[ ",;|\t]*(?:grand )?(?:totals?|sum)[ ":]*[,;|\t]')
 MOST_COLUMNS = 1_000_000
-NUMBER, BOOLEAN, TEXT = KINDS = ("number", "boolean", "text")
+_AS_TEXT = (
+    "so the whole column is read as text. If it is numbers, correct the cell or list it with "
+    "--missing. If not, say so with --types."
+)
 
 
-@dataclass
-class Reading:
-    """What the user said of some files, and the kind of each column as far as it is known."""
-
-    delimiter: str | None
-    decimal: str | None
-    skip: int | None
-    missing: Sequence[str] | None
-    declared: dict[Key, str]
-    kinds: dict[Key, str] = field(default_factory=dict)
-    marks: dict[Key, str] = field(default_factory=dict)  # Decimal ones, from the files so far.
-
-    def kind(self, key: Key) -> str | None:
-        return self.declared.get(key) or self.kinds.get(key)
-
-
-class TextFile:
+class TextFile(Shard):
     def __init__(
         self,
         name: str,
@@ -48,7 +35,7 @@ class TextFile:
         is_pipe: bool = False,
         is_sheet: bool = False,
     ) -> None:
-        self.name, self._pieces, self._reading, self._is_pipe = name, pieces, reading, is_pipe
+        self.name, self._pieces, self.reading, self._is_pipe = name, pieces, reading, is_pipe
         self._is_checked = False
         self._missing = values.MISSING if reading.missing is None else ("", *reading.missing)
         self._delimiter, header, sample = self._header("," if is_sheet else reading.delimiter)
@@ -87,16 +74,17 @@ class TextFile:
                 stacklevel=2,
             )
 
-    def blocks(self, keys: Sequence[Key], cells: int) -> Iterator[list[Any]]:
+    def blocks(self, keys: Sequence[Key], cells: int, *, typed: bool = True) -> Iterator[list[Any]]:
         index = dict(zip(self.keys, self._places, strict=True))
         ending = None
         with closing(self._pieces()) as pieces:
             for chunk in chunks(pieces, self.name, self._delimiter, self._start, self._line):
-                columns = chunk.columns(self._width, [index[key] for key in keys], self._missing)
+                places = [index[key] for key in keys]
+                columns = chunk.columns(self._width, places, self._missing if typed else ())
                 if len(columns[0]):
                     ending = chunk
                     yield [
-                        self._typed(text, key, chunk)
+                        self._typed(text, key, chunk) if typed else pc.utf8_trim_whitespace(text)
                         for text, key in zip(columns, keys, strict=True)
                     ]
 
@@ -105,14 +93,13 @@ class TextFile:
             self._is_checked, last = True, chunk.data.rstrip().rpartition(b"\n")[2]
             if _TOTAL.match(last) and len(_TOTAL.findall(chunk.data)) == 1:
                 line = chunk.line + chunk.data.rstrip().count(b"\n")
-                warnings.warn(
+                self.reading.warn(
                     f"{self.name}, line {line}, looks like a row of totals, but is read as data. "
-                    f"Remove it if it is one.",
-                    stacklevel=2,
+                    "Remove it if it is one."
                 )
 
     def _header(self, delimiter: str | None) -> Header:
-        head, reading = b"", self._reading
+        head, reading = b"", self.reading
         with closing(self._pieces()) as pieces:
             while True:
                 piece = next(pieces, None)
@@ -137,7 +124,7 @@ class TextFile:
 
     def _column_marks(self, sample: list[Record]) -> dict[Key, str]:
         """Return the decimal mark of each column of numbers that shows one, here or earlier."""
-        reading, gaps = self._reading, {*self._missing, *values.NOT_A_NUMBER}
+        reading, gaps = self.reading, {*self._missing, *values.NOT_A_NUMBER}
         if reading.decimal:
             return {}
         for key, j in zip(self.keys, self._places, strict=True):
@@ -148,7 +135,7 @@ class TextFile:
 
     def _typed(self, text: Any, key: Key, chunk: Chunk) -> Any:
         """Convert a column. Its first value settles its kind, until text comes among numbers."""
-        reading, kind = self._reading, self._reading.kind(key)
+        reading, kind = self.reading, self.reading.kind(key)
         is_plain = kind in (None, NUMBER) and self._marks.get(key, self._mark) == "."
         if (
             is_plain
@@ -175,10 +162,7 @@ class TextFile:
         if kind is None:
             reading.kinds[key] = TEXT
             if (row := values.spoiler(text)) is not None:
-                self._warn_of_text(
-                    f"{self.name}, line {chunk.line_of(row)}, has {text[row].as_py()!r} in column "
-                    f"{key!r}"
-                )
+                reading.warn(f"{self._cell(text, row, key, chunk)}, {_AS_TEXT}")
             return text
         raise self._late_text(rest, key, kind, chunk)
 
@@ -196,12 +180,7 @@ class TextFile:
                 )
             self._mark = mark
         numbers = values.as_numbers(text, mark or ".")
-        if (
-            numbers is None
-            and mark
-            and key not in self._reading.kinds
-            and not self._reading.decimal
-        ):
+        if numbers is None and mark and key not in self.reading.kinds and not self.reading.decimal:
             other = ",."[mark == ","]
             if (numbers := values.as_numbers(text, other)) is not None:
                 self._marks[key] = other
@@ -216,27 +195,23 @@ class TextFile:
                 values.as_numbers(part, mark) if kind == NUMBER else values.as_booleans(part)
             ) is not None
             low, high = (middle, high) if is_fine else (low, middle)
-        place = (
-            f"{self.name}, line {chunk.line_of(low)}, has {text[low].as_py()!r} in column {key!r}"
-        )
+        place = self._cell(text, low, key, chunk)
         if kind == NUMBER and values.has_marks(text[low : low + 1])[0].as_py():
             return ValueError(
                 f"{place}, but the decimal mark was taken as {mark!r}. Correct the cell, or set "
                 f"--decimal."
             )
         remedy = "Correct the cell, or list it with --missing"
-        if key in self._reading.declared:
+        if key in self.reading.declared:
             return ValueError(f"{place}, which is to hold {kind}s. {remedy}.")
         message = f"{place}, but the rows above are {kind}s. {remedy}, or set --types {key}=text."
         if self._is_pipe:
             return ValueError(message)
-        self._reading.kinds[key] = TEXT
-        self._warn_of_text(place)
-        return LateText(message)
+        self.reading.kinds[key] = TEXT
+        self.reading.warn(f"{place}, {_AS_TEXT}")
+        return LateText(message, key, f"{place}, {_AS_TEXT}")
 
-    def _warn_of_text(self, place: str) -> None:
-        warnings.warn(
-            f"{place}, so the whole column is read as text. If it is numbers, correct the cell or "
-            "list it with --missing. If not, say so with --types.",
-            stacklevel=2,
+    def _cell(self, text: Any, row: int, key: Key, chunk: Chunk) -> str:
+        return (
+            f"{self.name}, line {chunk.line_of(row)}, has {text[row].as_py()!r} in column {key!r}"
         )

@@ -77,6 +77,11 @@ class Expression:
         return _columns(self.tree)
 
     @property
+    def key(self) -> Any:
+        """The column, if it is nothing but one."""
+        return self.tree.key if isinstance(self.tree, _Column) else None
+
+    @property
     def function(self) -> str | None:
         """The name of its outermost function."""
         return str(self.tree.name) if isinstance(self.tree, _Call) else None

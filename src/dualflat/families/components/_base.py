@@ -68,6 +68,7 @@ class Components(ABC):
 
     def __init__(self, family: Any, glimpse: Glimpse) -> None:
         self.family, self.columns = family, len(glimpse.sample.keys)
+        self.tally, self.added_variance = glimpse.summary, glimpse.added_variance
 
     @abstractmethod
     def prepare(self, batch: Batch, *, checked: bool) -> Floats:

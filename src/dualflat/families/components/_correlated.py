@@ -129,7 +129,7 @@ class CorrelatedComponents(GaussianComponents):
     def maximise(self, moments: Moments, k: int) -> Moments:
         mean, identity = moments.mean, np.eye(self.columns)
         covariance = self.family._constrained(
-            moments.spread + self._added * identity, moments.weight, k
+            moments.spread + self.added_variance * identity, moments.weight, k
         )
         if "covariance" not in self.family.ranges:
             return state_of(moments.weight, mean, covariance)

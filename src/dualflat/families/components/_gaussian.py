@@ -37,7 +37,6 @@ class GaussianComponents(Components):
         self._continuous = values > 10
         narrow = [key in glimpse.sample.narrow for key in glimpse.sample.keys]
         self._rounding = np.where(narrow, float(np.finfo(np.float32).eps), EPS)
-        self._added = glimpse.added_variance
 
     def _floor(self, mean: Floats) -> Floats:
         """Return the least variance of each column: that of the input's own rounding."""
@@ -110,7 +109,9 @@ class UncorrelatedComponents(GaussianComponents):
 
     def maximise(self, moments: Moments, k: int) -> Moments:
         mean = moments.mean
-        variance = np.maximum(moments.spread[..., 0] + self._added, self._floor(mean[..., 0]))
+        variance = np.maximum(
+            moments.spread[..., 0] + self.added_variance, self._floor(mean[..., 0])
+        )
         return state_of(
             moments.weight, mean, self.family._constrained(variance, moments.weight, k)[..., None]
         )

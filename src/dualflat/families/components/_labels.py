@@ -31,13 +31,13 @@ class LabelComponents(Components):
 
     def _adopt(self, tally: Any) -> None:
         estimate = self._declared._estimate(tally, 1)
-        self._tally, self.family = tally, estimate.family
+        self.tally, self.family = tally, estimate.family
         self._shares = np.maximum(estimate.params["probabilities"], _LEAST)
         self.entries = len(self._shares) + 1
 
     def widened(self, batch: Batch) -> tuple[Self, Callable[[Moments], Moments]]:
         wider = copy.copy(self)
-        wider._adopt(self._tally.merged(self._declared._summarize(batch, None, 1)))
+        wider._adopt(self.tally.merged(self._declared._summarize(batch, None, 1)))
         places = wider.family._codes(np.array(self.family.categories))
 
         def widen(state: Moments) -> Moments:
@@ -106,7 +106,7 @@ class LabelComponents(Components):
         return geometry
 
     def summary(self, params: Params, rows: float, like: Batch) -> Any:
-        return self.family._with_prior(self._tally.faded(0), params, rows)
+        return self.family._with_prior(self.tally.faded(0), params, rows)
 
     def fill(self, batch: Batch, state: Moments, responsibilities: Floats, means: Floats) -> Any:
         likeliest = (responsibilities.T @ state.centre).argmax(axis=1)

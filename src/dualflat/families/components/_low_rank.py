@@ -86,7 +86,7 @@ class LowRankComponents(GaussianComponents):
     def maximise(self, moments: Moments, k: int) -> Moments:
         floors = np.median(self._floor(moments.mean), axis=1)
         spreads = [
-            sketches.projected(own, least, self._added)
+            sketches.projected(own, least, self.added_variance)
             for own, least in zip(moments.spread, floors, strict=True)
         ]
         return state_of(moments.weight, moments.mean, np.array(spreads))

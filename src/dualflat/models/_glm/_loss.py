@@ -32,6 +32,11 @@ class Loss:
     careful: bool = False  # Whether to use QR in place of the Gram matrix.
     compiled: bool = False  # Whether there have been rows enough to pay for loading the kernels.
 
+    @property
+    def is_algebraic(self) -> bool:
+        """Whether an expansion about any point gives the exact fit and its errors."""
+        return self.response.is_quadratic and not self.robust
+
     def map(self, function: Callable[[Block], Result], rows: Rows, point: Floats) -> list[Result]:
         """Apply a function to the rows at a point, block by block."""
         return map_blocks(function, rows, self.coordinates, point, self.threads, self.compiled)

@@ -3,40 +3,35 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
+from dualflat._errors import NoRows
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats
+from dualflat.data._source import Source
+from dualflat.data._table import Table
 from dualflat.families.regression._responses import BernoulliResponse, choose_response
-from dualflat.models._base import as_seed, check_passes, takes_files
+from dualflat.models._base import as_seed, check_passes
+from dualflat.models._calls import fitting, lazy
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._glm._attributes import Attributes
 from dualflat.models._glm._block import Block, map_blocks
-from dualflat.models._glm._fit import Settings, State
+from dualflat.models._glm._exact import fitted
 from dualflat.models._glm._outcome import Classes
 from dualflat.models._glm._prediction import interval, log_density, mean
 from dualflat.models._glm._reader import ROLES, Reader
 from dualflat.models._glm._rows import Rows
+from dualflat.models._glm._state import Settings, State
 from dualflat.models._glm._summary import DRIFT
-
-_FIXED = (
-    "family",
-    "link",
-    "formula",
-    "columns",
-    *ROLES,
-    "fit_intercept",
-    "alpha",
-    "robust",
-    "half_life",
-)
+from dualflat.models._rounds import Rounds
 
 
 def _is_classifier(model: "GLM") -> bool:
@@ -44,6 +39,11 @@ def _is_classifier(model: "GLM") -> bool:
         return isinstance(choose_response(model.family, None), BernoulliResponse)
     except (ValueError, TypeError):
         return False
+
+
+def _label_type(model: "GLM") -> Any:
+    """A lazy result has one type, whether or not a row turns out to have a missing cell."""
+    return object if _is_classifier(model) and model.classes_.dtype == object else np.float64
 
 
 class GLM(Attributes):
@@ -74,7 +74,12 @@ class GLM(Attributes):
     tol : how near `fit` comes to the maximum, in standard errors.
     random_state : the seed of the estimate by which a stream picks rows to hold.
     n_jobs : the number of threads. All cores by default.
+    verbose : whether to show a progress bar, on a terminal or in a notebook.
     """
+
+    _FIXED: ClassVar[tuple[str, ...]] = ("family", "link", "formula", "columns", *ROLES)
+    _FIXED += ("fit_intercept", "alpha", "robust", "half_life")
+    _TAKES_SPARSE = True
 
     def __init__(
         self,
@@ -94,16 +99,16 @@ class GLM(Attributes):
         tol: float = 1e-6,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.family, self.link, self.formula, self.columns = family, link, formula, columns
         self.exposure, self.offset, self.var_weight = exposure, offset, var_weight
         self.fit_intercept, self.alpha, self.robust = fit_intercept, alpha, robust
         self.half_life, self.max_passes, self.tol = half_life, max_passes, tol
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.verbose = random_state, n_jobs, verbose
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.target_tags.required = self.formula is None
         if _is_classifier(self):
             tags.estimator_type, tags.classifier_tags = (
@@ -117,7 +122,7 @@ class GLM(Attributes):
             )
         return tags
 
-    @takes_files
+    @fitting
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the exact fit, whatever the order of the rows.
 
@@ -128,13 +133,13 @@ class GLM(Attributes):
             state = self._fit_once(X, y, sample_weight)
         else:
             state = self._new_state(X, y, sample_weight)
-            state.fit(X, y, sample_weight, self.max_passes)
+            state = fitted(state, state.reader.source(X, y, sample_weight), self.max_passes)
         state.estimate  # noqa: B018  (any error comes now, before the model changes)
         self._adopt(state, y, had_drifted=self.max_passes != 1)
         self._inference  # noqa: B018
         return self
 
-    @takes_files
+    @fitting
     def partial_fit(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, classes: Any = None
     ) -> Self:
@@ -142,7 +147,7 @@ class GLM(Attributes):
         if self._state is None:
             state = self._new_state(X, y, sample_weight)
         else:
-            self._refuse_changes(_FIXED)
+            self._refuse_changes()
             state = self._state.copy(self._settings())
         if classes is not None:
             given, known = Classes.given(classes), state.reader.classes
@@ -152,11 +157,11 @@ class GLM(Attributes):
                 )
             state.reader.classes = known if known.labels else given
         had_drifted = state.has_drifted
-        with serial_blas():
-            state.add(X, y, sample_weight, watch=True)
+        state = state.after(state.reader.source(X, y, sample_weight), watch=True)
         self._adopt(state, y, had_drifted=had_drifted)
         return self
 
+    @lazy(dtype=_label_type)
     def predict(self, X: Any) -> Any:
         """Return each row's mean or, for a Bernoulli, its likelier label.
 
@@ -174,11 +179,13 @@ class GLM(Attributes):
         )
 
     @available_if(_is_classifier)  # type: ignore[untyped-decorator]
+    @lazy(lambda model: model.classes_.shape)
     def predict_proba(self, X: Any) -> Floats:
         """Return the chance of each of `classes_`, one row for each row of X."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     @available_if(_is_classifier)  # type: ignore[untyped-decorator]
+    @lazy(lambda model: model.classes_.shape)
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of `predict_proba`, with all its digits in the tails."""
         eta, link = self.linear_predictor(X), self._estimate.loss.response.link
@@ -188,15 +195,18 @@ class GLM(Attributes):
             return np.column_stack(link.tails(eta)[1::-1])
 
     @available_if(_is_classifier)  # type: ignore[untyped-decorator]
+    @lazy()
     def decision_function(self, X: Any) -> Floats:
         """Return the linear predictor, less its value at even odds."""
         eta = self.linear_predictor(X)
         return eta - self._estimate.loss.response.link.predictor(0.5)
 
+    @lazy()
     def linear_predictor(self, X: Any) -> Floats:
         """Return η for each row, with any offset and log exposure."""
         return self._each_row(lambda estimate, block: block.eta, X)
 
+    @lazy(lambda model: (2,))
     def predict_interval(
         self, X: Any, *, alpha: float = 0.05, kind: Literal["mean", "observation"] = "mean"
     ) -> Floats:
@@ -212,14 +222,24 @@ class GLM(Attributes):
     def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """Return the mean log-likelihood of the complete rows."""
         state, threads = self._fitted_state(), thread_count(self.n_jobs)
-        total = rows = 0.0
+        source = state.reader.source(X, y, sample_weight)
         with serial_blas():
-            for piece in state.reader.reread(X, y, sample_weight, threads):
-                total += float(piece.repeats @ self._on_rows(log_density, piece))
-                rows += piece.total
-        if not rows:
+            sums = Rounds(source, partial(state.reader.reread, threads=threads)).sum(
+                lambda rows: np.array([rows.repeats @ self._on_rows(log_density, rows), rows.total])
+            )
+        if sums is None:
             raise ValueError("No row is complete and of positive weight, so there is no score.")
-        return float(total / rows)
+        return float(sums[0] / sums[1])
+
+    def _before_rows(self) -> None:
+        self._estimate  # noqa: B018  (a stream's fit is made once)
+
+    def _needed(self, table: Table) -> Source:
+        layout, keys = self._layout, self._state.reader.predictors
+        if not layout.is_named:
+            return super()._needed(table)
+        layout = replace(layout, keys=keys)
+        return Source(table, layout.match(table, None, "GLM").positions or (0,))
 
     def _each_row(
         self,
@@ -254,13 +274,12 @@ class GLM(Attributes):
                 "as names of columns, or let it yield (X, y) pairs."
             )
         state = None
-        with serial_blas():
-            for batch in batches:
-                X, own = batch if isinstance(batch, tuple) and len(batch) == 2 else (batch, y)
-                state = state or self._new_state(X, own, sample_weight)
-                state.add(X, own, sample_weight, watch=False)
+        for batch in batches:
+            X, own = batch if isinstance(batch, tuple) and len(batch) == 2 else (batch, y)
+            state = state or self._new_state(X, own, sample_weight)
+            state = state.after(state.reader.source(X, own, sample_weight), watch=False)
         if state is None:
-            raise ValueError("The data has no rows. Give at least one.")
+            raise NoRows
         state.require_rows()
         return state
 
@@ -269,7 +288,7 @@ class GLM(Attributes):
         return State(Reader.first(self, response, X, y, sample_weight), settings)
 
     def _adopt(self, state: State, y: Any, *, had_drifted: bool) -> None:
-        self._state, self._fitted_with = state, {name: getattr(self, name) for name in _FIXED}
+        self._commit(state)
         if len(getattr(y, "shape", ())) == 2:
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.",

@@ -1,6 +1,6 @@
 """Damped Newton steps to the minimum of a regression's loss, and what they find there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -13,6 +13,9 @@ from dualflat.families._base import EPS
 from dualflat.models._glm._loss import Loss
 from dualflat.models._glm._quadratic import Quadratic, total_of
 from dualflat.models._glm._rows import Rows
+
+Summing = Callable[[Callable[[Rows], Quadratic]], Quadratic | None]
+"""Adds up a function of each piece of some fixed rows, if there are any."""
 
 MOST_PASSES = 400
 _VANISHING = 1e-9  # A decrement so small that a metric which still changes will never settle.
@@ -41,7 +44,7 @@ class NoStart(ValueError):
 
 
 class Newton:
-    """Minimises the exact loss of the rows that `pieces` yields, plus a `base` for any others.
+    """Minimises the exact loss of the rows that `summing` goes over, plus a `base` for any others.
 
     `worth` is what one observation weighs, if less than 1. Tolerances shrink with it.
     """
@@ -49,7 +52,7 @@ class Newton:
     def __init__(
         self,
         loss: Loss,
-        pieces: Callable[[], Iterable[Rows]],
+        summing: Summing,
         base: Quadratic | None,
         *,
         size: int,
@@ -59,7 +62,7 @@ class Newton:
         floor: float = 0.0,
         max_passes: int = MOST_PASSES,
     ) -> None:
-        self._loss, self._pieces, self._base = loss, pieces, base
+        self._loss, self._summing, self._base = loss, summing, base
         self._size, self._mean, self._worth, self._order = size, mean, worth, order
         self._floor, self._max_passes, self._passes = floor, max_passes, 0
         self._bumps = 0  # Steps that crossed an edge.
@@ -81,14 +84,17 @@ class Newton:
             return solution
         # Steps jam against an edge. Moving each outcome a little towards the mean of all puts a
         # logarithmic barrier there, which is then lowered.
-        pieces, point, slacks = self._pieces, None, list[float]()
+        summing, point, slacks = self._summing, None, list[float]()
         for share in 0.1 ** np.arange(1, 9):
-            self._pieces, self._bumps = partial(_softened, pieces, share, self._mean), -MOST_PASSES
+            self._summing, self._bumps = (
+                partial(_softened, summing, share, self._mean),
+                -MOST_PASSES,
+            )
             solution = self._descend(point, 1e-3 * share**0.5, np.inf)
             point, slacks = solution.fit.point, [*slacks, solution.fit.slack]
             if solution.ending is not Ending.CONVERGED:
                 break
-        self._pieces = pieces
+        self._summing = summing
         if solution.ending is Ending.CONVERGED and slacks[-1] < 0.9 * slacks[-2]:
             return replace(solution, ending=Ending.ON_EDGE)
         return self._descend(point, tol, np.inf)
@@ -176,10 +182,8 @@ class Newton:
         self._passes += 1
         with np.errstate(all="ignore"):
             total = self._base if point is None or self._base is None else self._base.moved(point)
-            for rows in self._pieces():
-                total = total_of(total, function(rows))
-        assert total is not None
-        return total
+            whole: Quadratic = total_of(total, self._summing(function))
+        return whole
 
 
 class _Site:
@@ -251,8 +255,10 @@ def _verdict(before: _Site, now: _Site, tol: float) -> tuple[Ending, Flags | Non
     return Ending.CONVERGED if is_done and step < 0.01 else Ending.UNFINISHED, None
 
 
-def _softened(pieces: Callable[[], Iterable[Rows]], share: float, mean: float) -> Iterator[Rows]:
-    return (replace(rows, y=rows.y + share * (mean - rows.y)) for rows in pieces())
+def _softened(
+    summing: Summing, share: float, mean: float, function: Callable[[Rows], Quadratic]
+) -> Quadratic | None:
+    return summing(lambda rows: function(replace(rows, y=rows.y + share * (mean - rows.y))))
 
 
 def lengths(matrix: Floats) -> Floats:

@@ -2,14 +2,15 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualflat._batch import BOOLEAN, Batch, concatenate
 from dualflat._types import Floats
-from dualflat.data._tables import open_table
+from dualflat.data._input import open_table
 from dualflat.data.formula._cells import Cells
+from dualflat.data.formula._expression import Expression
 from dualflat.data.formula._functions import Basis, Labels, compare
 from dualflat.families.regression._response import Response
 from dualflat.families.regression._responses import BernoulliResponse, BinomialResponse
@@ -39,9 +40,27 @@ def read_outcomes(y: Any) -> tuple[Batch, Any]:
     return column, dtype if isinstance(dtype, np.dtype) and dtype.kind in "fiub" else None
 
 
-def outcome_values(column: Batch, rows: Any) -> Any:
-    """Return the complete rows of such a column as floats, booleans or labels."""
-    return Cells(column if rows is None else column.take(rows), None).column(column.keys[0])
+class Complete(NamedTuple):
+    """The rows of a batch that count. The outcome is an expression, or `given`, or both."""
+
+    cells: Cells
+    outcome: Expression | None
+    given: Batch | None
+    dtype: Any  # That of the given outcomes, if they are numbers.
+
+    def values(self) -> Any:
+        """Return the outcomes as floats, booleans or labels."""
+        given = self.given and Cells(self.given, None).column(self.given.keys[0])
+        if self.outcome is None:
+            return given
+        values = self.cells.value(self.outcome)
+        if given is not None and not _are_same(given, values):
+            raise ValueError(f"y differs from the formula's outcome, {self.name}. Omit y.")
+        return values
+
+    @property
+    def name(self) -> str:
+        return self.outcome.text if self.outcome else "y"
 
 
 @dataclass(frozen=True)
@@ -97,7 +116,7 @@ class Classes:
         return np.asarray(values if is_coded else _among(values, success), dtype=np.float64)
 
 
-def are_same(given: Any, values: Any) -> bool:
+def _are_same(given: Any, values: Any) -> bool:
     """Say whether two readings of an outcome agree."""
     if isinstance(given, Labels) and isinstance(values, Labels):
         return bool(np.all(compare(operator.eq, given, values)))

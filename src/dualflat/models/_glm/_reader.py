@@ -10,9 +10,10 @@ import numpy as np
 from dualflat._batch import BOOLEAN, Batch, Key
 from dualflat._kernels.threads import read_ahead
 from dualflat._types import Flags, Floats
+from dualflat.data._input import is_dask, open_table
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source, locate
-from dualflat.data._tables import Table, open_table
+from dualflat.data._table import Table
 from dualflat.data.formula._cells import Cells, complete_rows
 from dualflat.data.formula._design import Coded, Plain
 from dualflat.data.formula._expression import Expression
@@ -22,9 +23,8 @@ from dualflat.families.regression._response import Response
 from dualflat.models._glm._loss import times
 from dualflat.models._glm._outcome import (
     Classes,
-    are_same,
+    Complete,
     checked_numbers,
-    outcome_values,
     read_outcomes,
     takes_labels,
 )
@@ -83,7 +83,7 @@ class Reader:
             raise ValueError("The model has no column and no intercept. Give it one or the other.")
         used = {*locate(keys, terms.columns), *(keys.index(key) for key in roles.values())}
         layout = Layout(tuple(keys[j] for j in sorted(used)), keys)
-        categories = frozenset(getattr(table, "categories", ()))
+        categories = table.categories
         has_formula = model.formula is not None
         return cls(
             response,
@@ -105,18 +105,35 @@ class Reader:
         assert self.design is not None
         return self.design.suspects(self.categories)
 
-    def learn(self, X: Any, y: Any, sample_weight: Any, threads: int) -> Iterator[Rows]:
-        """Yield the rows that count. New levels and labels are taken in."""
-        return self._labelled(X, y, sample_weight, threads, learn=True)
+    @property
+    def predictors(self) -> tuple[Key, ...]:
+        """The columns that a mean depends on."""
+        roles = (key for role, key in self.roles.items() if role != "var_weight")
+        return tuple(dict.fromkeys([*self.terms.columns, *roles]))
 
-    def reread(
-        self, X: Any, y: Any, sample_weight: Any, threads: int, *, is_complete: bool = False
-    ) -> Iterator[Rows]:
+    def source(self, X: Any, y: Any, sample_weight: Any) -> Source:
+        """Open some input. Its positions are those of the columns that a partition must hold."""
+        table = open_table(X, row_width=self.layout.width, sparse=True)
+        positions = tuple(range(len(table.keys)))
+        if table.partitions is not None and self._is_by_name(table):
+            self.layout.match(table, sample_weight, "GLM")
+            outcome = self.terms.outcome.columns if self.terms.outcome else ()
+            keys = dict.fromkeys([*self.layout.keys, *outcome, *[y] * isinstance(y, str)])
+            positions = locate(table.keys, keys) or (0,)
+        return Source(table, positions, sample_weight, y)
+
+    def learn(self, source: Source, threads: int) -> Iterator[Rows]:
+        """Yield the rows that count. New levels and labels are taken in."""
+        pieces = self.complete(source, threads, learn=True)
+        return filter(len, (self.rows(piece, learn=True) for piece in pieces))
+
+    def reread(self, source: Source, threads: int, *, is_complete: bool = False) -> Iterator[Rows]:
         """Yield the rows that count. A new level or label is an error.
 
         X is not searched for missing cells if it is known that it `is_complete`.
         """
-        return self._labelled(X, y, sample_weight, threads, learn=False, is_complete=is_complete)
+        pieces = self.complete(source, threads, learn=False, is_complete=is_complete)
+        return filter(len, (self.rows(piece, learn=False) for piece in pieces))
 
     def unlabelled(
         self, X: Any, threads: int, *, weighted: bool = False
@@ -139,17 +156,11 @@ class Reader:
                 )
             yield kept, rows
 
-    def _labelled(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        threads: int,
-        *,
-        learn: bool,
-        is_complete: bool = False,
-    ) -> Iterator[Rows]:
-        table = open_table(X, row_width=self.layout.width, sparse=True)
+    def complete(
+        self, source: Source, threads: int, *, learn: bool, is_complete: bool = False
+    ) -> Iterator[Complete]:
+        """Yield the rows that have a weight and no missing cell. If `learn`, count the rest."""
+        table, y, sample_weight = source.table, source.y, source.sample_weight
         outcome, given, dtype = self._outcome(table, y)
         extra, seen = list(outcome.columns) if outcome else [], 0
         batches = self._batches(
@@ -174,8 +185,9 @@ class Reader:
                 self.has_gaps = True
                 self.dropped += float(batch.repeats[~kept].sum())
             cells = Cells(batch, self._counting(batch, kept), self.categories)
-            if len(cells.batch) and len(rows := self._rows(cells, outcome, own, dtype, learn)):
-                yield rows
+            if len(cells.batch):
+                own = own if own is None or cells.rows is None else own.take(cells.rows)
+                yield Complete(cells, outcome, own, dtype)
         if given is not None and len(given) != seen:
             raise ValueError(f"y has {len(given)} entries, but X has {seen} rows.")
 
@@ -209,8 +221,7 @@ class Reader:
     ) -> Iterator[Batch]:
         """Yield the columns under the model's names for them, those of the terms first."""
         keys = tuple(dict.fromkeys([*self.terms.columns, *roles.values()]))
-        by_name = self.layout.is_named and isinstance(table.keys[0], str)
-        layout = replace(self.layout, keys=keys) if by_name else self.layout
+        layout = replace(self.layout, keys=keys) if self._is_by_name(table) else self.layout
         place = dict(
             zip(
                 layout.keys,
@@ -222,6 +233,9 @@ class Reader:
         positions = (*(place[key] for key in keys), *locate(table.keys, extra))
         for batch in Source(table, positions or (0,), sample_weight).batches():
             yield replace(batch if positions else batch.columns(()), keys=(*keys, *extra))
+
+    def _is_by_name(self, table: Table) -> bool:
+        return self.layout.is_named and isinstance(table.keys[0], str)
 
     def _counting(self, batch: Batch, kept: Flags | None) -> Flags | None:
         """Leave out, too, the rows of no weight, so that they bring in no level and no label."""
@@ -237,29 +251,23 @@ class Reader:
         counts[slice(None) if cells.rows is None else cells.rows] = weights > 0
         return counts
 
-    def _rows(
-        self, cells: Cells, outcome: Expression | None, own: Batch | None, dtype: Any, learn: bool
-    ) -> Rows:
-        name = outcome.text if outcome else "y"
-        values = None if own is None else outcome_values(own, cells.rows)
-        if outcome is not None:
-            given, values = values, cells.value(outcome)
-            if given is not None and not are_same(given, values):
-                raise ValueError(f"y differs from the formula's outcome, {name}. Omit y.")
-        if takes_labels(self.response, values):
-            classes = self.classes.joined(values, dtype, cells, name)
-            if (
-                not learn
-                and classes is not self.classes
-                and not set(classes.labels) <= set(self.classes.array)
-            ):
-                raise ValueError(
-                    f"{name} has a label that the model has not seen: {classes.labels}."
-                )
-            self.classes = classes if learn else self.classes
-            y, trials = classes.codes(values), None
-        else:
-            y, trials = checked_numbers(self.response, values, cells, name)
+    def outcomes(self, piece: Complete, *, learn: bool) -> tuple[Floats, Floats | None]:
+        """Return the checked outcome for each trial, and the trials if there are several."""
+        values = piece.values()
+        if not takes_labels(self.response, values):
+            return checked_numbers(self.response, values, piece.cells, piece.name)
+        classes = self.classes.joined(values, piece.dtype, piece.cells, piece.name)
+        if learn:
+            self.classes = classes
+        elif classes is not self.classes and not set(classes.labels) <= set(self.classes.array):
+            raise ValueError(
+                f"{piece.name} has a label that the model has not seen: {classes.labels}."
+            )
+        return classes.codes(values), None
+
+    def rows(self, piece: Complete, *, learn: bool) -> Rows:
+        """Return the design, outcome and weights of some complete rows."""
+        cells, name, (y, trials) = piece.cells, piece.name, self.outcomes(piece, learn=learn)
         if learn:
             self.design = self._design(cells).grown(cells)
         assert self.design is not None
@@ -281,8 +289,8 @@ class Reader:
         keys = self.terms.columns
         has_text = any(j < len(keys) and own != BOOLEAN for j, own in first.batch.levels.items())
         if self.has_formula or has_text or self.categories & set(keys):
-            return Coded(self.terms, first)
-        return Plain(keys, first.batch)
+            return Coded.of(self.terms, first)
+        return Plain.of(keys, first.batch)
 
     def _offset(self, cells: Cells) -> Floats | None:
         parts = [as_numbers(cells.value(offset)) for offset in self.terms.offsets]
@@ -314,6 +322,7 @@ def _is_single(y: Any) -> bool:
     return (
         y is not None
         and not isinstance(y, str)
+        and not is_dask(y)
         and (
             np.isscalar(y)
             or getattr(y, "shape", None) in ((), (1,))

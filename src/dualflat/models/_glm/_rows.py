@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 
+from dualflat._batch import Weighted
 from dualflat._types import Floats
+
+_FORGOTTEN = 1e-200  # Of the newest row's weight.
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(Weighted):
     """What is None has its neutral value."""
 
     dense: Any
@@ -40,13 +43,10 @@ class Rows:
         """Return rows that share nothing with the caller's arrays."""
         return self._mapped(lambda part: part.copy())
 
-    @property
-    def repeats(self) -> Floats:
-        return np.ones(len(self)) if self.weights is None else self.weights
-
-    @property
-    def total(self) -> float:
-        return float(len(self) if self.weights is None else self.weights.sum())
+    def counted(self, mass: Floats, variance: Floats) -> Self:
+        """The rows that have faded to nothing are dropped."""
+        rows, counts = replace(self, weights=mass, squares=variance), mass > _FORGOTTEN
+        return rows if counts.all() else cast(Self, rows[counts])
 
     @property
     def width(self) -> int:
@@ -69,7 +69,7 @@ class Rows:
     def faded(self, factor: float) -> "Rows":
         """Return the rows as they count after some more have come."""
         squares = self.repeats if self.squares is None else self.squares
-        return replace(self, weights=self.repeats * factor, squares=squares * factor**2)
+        return self.counted(self.repeats * factor, squares * factor**2)
 
     def _mapped(self, function: Callable[[Any], Any]) -> "Rows":
         parts = (getattr(self, field.name) for field in fields(self))

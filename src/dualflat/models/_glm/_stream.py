@@ -5,7 +5,6 @@ expansion would be about the wrong point for good. Until then the row is held an
 That one rule covers the first rows, rare events, a rare column and a late level.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from dualflat.families._base import TINY
 from dualflat.models._forgetting import fading
 from dualflat.models._glm._drift import has_drifted, is_surprising
 from dualflat.models._glm._loss import Loss
-from dualflat.models._glm._newton import MOST_PASSES, Newton, Solution
+from dualflat.models._glm._newton import MOST_PASSES, Newton, Solution, Summing
 from dualflat.models._glm._quadratic import Quadratic, total_of
 from dualflat.models._glm._rows import Rows, join
 from dualflat.models._glm._totals import Totals
@@ -25,7 +24,6 @@ OPENING_CELLS = 2**20  # Every row is held until there are this many cells.
 MOST_CELLS = 2**22  # That may be held.
 _PINNED = 0.02  # The variance of η below which a row is let go.
 _REMOTE = 10
-_FORGOTTEN = 1e-200  # Of the newest row's weight.
 
 
 @dataclass
@@ -90,23 +88,28 @@ class Stream:
     def solve(self, order: Indices, tol: float) -> Solution:
         """Return the fit of a flushed stream."""
         held = [join(self.held)] if self.held else []
-        return self.newton(lambda: held, self.absorbed, order=order).solve(self.point, tol)
+        newton = self.newton(lambda each: total_of(*map(each, held)), self.absorbed, order=order)
+        return newton.solve(self.point, tol)
 
     def approach(self, held: Rows) -> Solution:
         """Come near that fit. A little weight for each row stops coefficients running off."""
         is_floored = self.loss.response.has_events and not self.loss.response.link.has_units
         floor = 0.1 * self.totals.worth / len(held) if is_floored else TINY
         newton = self.newton(
-            lambda: [held], self.absorbed, floor=floor, max_passes=MOST_PASSES // 5
+            lambda each: each(held), self.absorbed, floor=floor, max_passes=MOST_PASSES // 5
         )
         return newton.approach(self.point)
 
-    def newton(
-        self, pieces: Callable[[], Iterable[Rows]], base: Quadratic | None, **options: Any
-    ) -> Newton:
+    def newton(self, summing: Summing, base: Quadratic | None, **options: Any) -> Newton:
         totals = self.totals
         return Newton(
-            self.loss, pieces, base, size=self.size, mean=totals.mean, worth=totals.worth, **options
+            self.loss,
+            summing,
+            base,
+            size=self.size,
+            mean=totals.mean,
+            worth=totals.worth,
+            **options,
         )
 
     def restarted(self, solution: Solution) -> "Stream":
@@ -160,8 +163,8 @@ class Stream:
         rows, seen = rows.widened(self.size - self.loss.coordinates.lead), rows.total
         weights, factor = fading(rows, self.half_life)
         if self.half_life is not None and weights is not None:
-            rows = remembered(replace(rows, weights=weights.mass, squares=weights.variance))
-            self.held = tuple(own for old in self.held if len(own := remembered(old.faded(factor))))
+            rows = rows.counted(*weights)
+            self.held = tuple(own for old in self.held if len(own := old.faded(factor)))
             self.absorbed = self.absorbed and self.absorbed.faded(factor)
             self.working = self.working and self.working.faded(factor)
             self.leverage, self.probes = self.leverage * factor, None
@@ -285,9 +288,3 @@ class Stream:
 def _is_loose(looseness: Floats, typical: float) -> Flags:
     """A row of high leverage is held too: if the model is not quite right, it will move most."""
     return looseness > min(_PINNED, _REMOTE * typical)
-
-
-def remembered(rows: Rows) -> Rows:
-    """Drop the rows that have faded to nothing."""
-    counts = rows.repeats > _FORGOTTEN
-    return rows if counts.all() else rows[counts]

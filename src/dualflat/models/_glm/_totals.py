@@ -51,6 +51,17 @@ class Totals:
             has_offset=self.has_offset or rows.offset is not None,
         )
 
+    def __add__(self, other: "Totals") -> "Totals":
+        """Add the totals of other rows, measured from the same mean."""
+        return replace(
+            self,
+            sums=self.sums + other.sums,
+            squares=self.squares + other.squares,
+            rows=self.rows + other.rows,
+            seen=self.seen + other.seen,
+            has_offset=self.has_offset or other.has_offset,
+        )
+
     def mirrored(self) -> "Totals":
         """Swap the two outcomes of a Bernoulli."""
         sums = self.sums.copy()

@@ -1,6 +1,7 @@
 """Empty and collapsed components. A small variance is no fault; too few distinct rows is."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -8,25 +9,37 @@ from dualflat._batch import Batch
 from dualflat._types import Flags, Floats
 from dualflat.models._mixture._engine import Engine
 from dualflat.models._mixture._state import State
+from dualflat.models._rounds import Rounds
 
 _EMPTY_BELOW = 0.01  # Rows.
 _BLOCK_CELLS = 2**20
+_Short = dict[tuple[int, int], set[float]]
+"""The distinct rows of each component that has too few, by its number and that of the part."""
 
 
 def is_empty(state: State, rows: float) -> Flags:
     return state.weights * rows < _EMPTY_BELOW
 
 
-def faults(engine: Engine, state: State, batches: Iterable[Batch], rows: int) -> Flags:
+def faults(engine: Engine, state: State, data: Batch | Rounds[Batch], rows: int) -> Flags:
     """Flag each component that is empty, or holds too few distinct rows to bound its likelihood.
 
     A component holds a row if it has at least half the share of it that it has of all the rows.
-    Reading stops as soon as every component has enough.
     """
     empty = is_empty(state, rows)
+    search = partial(_short, engine, state, np.flatnonzero(~empty).tolist())
+    if isinstance(data, Batch):
+        short = search([data])
+    else:
+        short = data.merge(lambda batches, _: search(batches), partial(_still_short, engine))
+    return np.asarray(empty | np.isin(np.arange(len(empty)), [c for c, _ in short]))
+
+
+def _short(engine: Engine, state: State, wanted: list[int], batches: Iterable[Batch]) -> _Short:
+    """Reading stops as soon as every component has enough."""
     needs = [(j, part.least_rows) for j, part in enumerate(engine.components) if part.least_rows]
-    short = {(c, j): set[float]() for c in np.flatnonzero(~empty).tolist() for j, _ in needs}
-    height = max(_BLOCK_CELLS // len(empty), 256)
+    short = {(c, j): set[float]() for c in wanted for j, _ in needs}
+    height = max(_BLOCK_CELLS // len(state.mass), 256)
     for block in (b.rows(i, i + height) for b in batches for i in range(0, len(b), height)):
         if not short:
             break
@@ -41,7 +54,14 @@ def faults(engine: Engine, state: State, batches: Iterable[Batch], rows: int) ->
                     short[c, j].update(np.unique(own)[:need].tolist())
                 if len(short[c, j]) >= need:
                     del short[c, j]
-    return np.asarray(empty | np.isin(np.arange(len(empty)), [c for c, _ in short]))
+    return short
+
+
+def _still_short(engine: Engine, mine: _Short, theirs: _Short) -> _Short:
+    both = {key: rows | theirs[key] for key, rows in mine.items() if key in theirs}
+    return {
+        key: own for key, own in both.items() if len(own) < engine.components[key[1]].least_rows
+    }
 
 
 def _fingerprints(batch: Batch) -> Floats:

@@ -1,115 +1,112 @@
-"""A mixture's data: one pass to check and sample it, and then as many passes as EM needs."""
+"""A mixture's data: one pass to check and sample it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from dualflat._batch import Batch, concatenate
-from dualflat._types import Floats
+from dualflat._batch import Batch
+from dualflat._types import Indices
+from dualflat.data._memory import Held
 from dualflat.data._source import Source, require_weight
 from dualflat.families._summary import RowWeights
-from dualflat.models._forgetting import as_of_last
-from dualflat.models._mixture._engine import Engine, Rows
 from dualflat.models._parts import Part
+from dualflat.models._rounds import Rounds
+from dualflat.models._sample import Sample
 
-_BATCH_CELLS = 2**22
 _SAMPLE_CELLS = 2**19
 _FEW_ROWS = 200
-_KEPT_BYTES = 2**25  # Prepared rows are kept between passes up to this size.
 
 
-@dataclass(frozen=True)
-class Reader:
-    """A source whose weights include any forgetting, as of its last row."""
+def rounds_over(source: Source, half_life: float | None = None) -> Rounds[Batch]:
+    return Rounds(source, Source.batches, half_life)
 
-    source: Source
-    half_life: float | None
 
-    def batches(self) -> Iterator[Batch]:
-        if self.half_life is None:
-            yield from self.source.batches(_BATCH_CELLS)
-        else:
-            total = sum(batch.total for batch in self.source.batches(_BATCH_CELLS))
-            for batch, weights in as_of_last(
-                self.source.batches(_BATCH_CELLS), self.half_life, total
-            ):
-                yield batch if weights is None else replace(batch, weights=weights.mass)
+def held_source(batch: Batch) -> Source:
+    return Source.choose(Held(batch))
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What one pass tells. The sample is in random order, and is all the rows if `complete`."""
+    """What one pass tells."""
 
-    sample: Batch
-    complete: bool
+    drawn: Sample
     rows: int
     weight: float
     whole: bool  # Whether no cell is missing.
-    sparse: Batch | None  # Rows that have the columns which most rows lack.
+    counts: Indices  # The rows that have each column.
+    rare: tuple[tuple[int, Batch], ...]  # Rows that have a column which most rows lack.
     summaries: tuple[Any, ...]  # For the parts that must see every row, to learn their labels.
+
+    @classmethod
+    def of(cls, batch: Batch, parts: Sequence[Part], drawn: Sample) -> "Survey":
+        summaries, counting = tuple(check(part, batch) for part in parts), batch.repeats > 0
+        rows, whole = int(np.count_nonzero(counting)), not np.isnan(batch.values.sum(dtype=float))
+        if whole:
+            return cls(
+                drawn, rows, batch.total, True, np.full(len(batch.keys), rows), (), summaries
+            )
+        present = ~np.isnan(batch.values) & counting[:, None]
+        counts = present.sum(axis=0)
+        rare = tuple(
+            (column, batch.take(np.flatnonzero(present[:, column])[:_FEW_ROWS]))
+            for column in np.flatnonzero((counts > 0) & (counts < len(batch) / 4)).tolist()
+        )
+        return cls(drawn, rows, batch.total, False, counts, rare, summaries)
+
+    def merged(self, other: "Survey", parts: Sequence[Part]) -> "Survey":
+        tallies = zip(parts, self.summaries, other.summaries, strict=True)
+        return Survey(
+            self.drawn.merged(other.drawn),
+            self.rows + other.rows,
+            self.weight + other.weight,
+            self.whole and other.whole,
+            self.counts + other.counts,
+            self.rare + tuple(own for own in other.rare if self.counts[own[0]] < _FEW_ROWS),
+            tuple(a and part.family._merge(a, b) for part, a, b in tallies),
+        )
+
+    @cached_property
+    def sample(self) -> Batch:
+        """Rows in random order. They are all the rows if the sample `is_complete`."""
+        return self.drawn.shuffled()
 
 
 def survey(
-    reader: Reader,
-    parts: Sequence[Part],
-    rng: np.random.Generator,
-    least: int,
-    *,
-    lenient: bool = False,
+    rounds: Rounds[Batch], parts: Sequence[Part], seed: int, least: int, *, lenient: bool = False
 ) -> Survey:
-    """Check every row, and sample at least `least` rows in proportion to their weights."""
-    size = max(_SAMPLE_CELLS // len(reader.source.keys), least)
-    summaries: list[Any] = [None] * len(parts)
-    pool: list[Batch] = []
-    ranks, cutoff = np.zeros(0), np.inf
-    rows, weight, whole = 0, 0.0, True
-    rare: list[Batch] = []
-    seen = np.zeros(len(reader.source.keys), dtype=np.intp)  # Rows with a value, up to a few.
-    for batch in reader.batches():
-        for j, part in enumerate(parts):
-            summaries[j] = check(part, batch, summaries[j])
-        repeats = batch.repeats
-        holed = bool(np.isnan(batch.values.sum(dtype=np.float64)))
-        if (seen < _FEW_ROWS).any():
-            present = ~np.isnan(batch.values) & (repeats > 0)[:, None] if holed else None
-            counts: Any = np.count_nonzero(repeats) if present is None else present.sum(axis=0)
-            for column in (
-                np.flatnonzero((seen < _FEW_ROWS) & (counts < len(batch) / 4)) if holed else ()
-            ):
-                rare.append(batch.take(np.flatnonzero(present[:, column])[:_FEW_ROWS]))  # type: ignore[index]
-            seen += counts
-        rows, weight = rows + int(np.count_nonzero(repeats)), weight + batch.total
-        whole = whole and not holed
-        # Priority sampling: keep the rows with the least uniform / weight.
-        new = rng.random(len(batch)) / repeats
-        if len(ranks) + len(new) > size:
-            cutoff = min(cutoff, float(np.partition(np.r_[ranks, new], size)[size]))
-        chosen = np.flatnonzero(new < cutoff)
-        pool, ranks = [concatenate([*pool, batch.take(chosen)])], np.r_[ranks, new[chosen]]
-        kept = np.flatnonzero(ranks < cutoff)
-        pool, ranks = [pool[0].take(kept)], ranks[kept]
-    require_weight(weight)
-    if not seen.all() and not lenient:
+    """Check every row, and sample at least `least` rows in proportion to their weights.
+
+    A row's draw follows from its place in the input, so any partitions give the same sample.
+    """
+    keys, starts = rounds.source.keys, rounds.source.starts
+    size, join = max(_SAMPLE_CELLS // len(keys), least), partial(Survey.merged, parts=parts)
+
+    def look(batches: Iterator[Batch], index: int) -> Any:
+        rng, seen = np.random.Generator(np.random.PCG64(seed).advance(starts[index])), None
+        for batch in batches:
+            new = Survey.of(batch, parts, Sample.of(batch, size, rng, seen.drawn if seen else None))
+            seen = join(seen, new) if seen else new
+        return seen
+
+    seen: Survey = rounds.merge(look, join)
+    require_weight(seen.weight)
+    if not seen.counts.all() and not lenient:
         raise ValueError(
-            f"Column {reader.source.keys[int(seen.argmin())]!r} has no values: all are missing. "
+            f"Column {keys[int(seen.counts.argmin())]!r} has no values: all are missing. "
             "Leave it out with columns=."
         )
-    sample = pool[0].take(np.argsort(ranks))
-    if sample.weights is not None:
-        sample = replace(sample, weights=np.maximum(sample.weights, 1 / cutoff))
-    sparse = concatenate(rare) if rare else None
-    return Survey(sample, cutoff == np.inf, int(rows), weight, whole, sparse, tuple(summaries))
+    return seen
 
 
-def check(part: Part, batch: Batch, summary: Any = None) -> Any:
-    """Refuse a bad cell. For a family of labels, return the tally so far."""
+def check(part: Part, batch: Batch) -> Any:
+    """Refuse a bad cell. For a family of labels, return their tally."""
     own, family = batch.columns(part.positions), part.family
     if family._one_column_each:
         weights = None if own.weights is None else RowWeights.repeats(own.weights)
-        tally = family._summarize(own, weights, 1)
-        return tally if summary is None else family._merge(summary, tally)
+        return family._summarize(own, weights, 1)
     for start in range(0, len(own), 2**15):
         block = own.rows(start, start + 2**15)
         x = family._checked(block)
@@ -134,36 +131,3 @@ def distinct(batch: Batch) -> Batch:
         new = np.r_[True, (values[order[1:]] != values[order[:-1]]).any(axis=1)]
     weights = np.add.reduceat(batch.repeats[order], np.flatnonzero(new))
     return replace(batch.take(order[new]), weights=None if (weights == 1).all() else weights)
-
-
-class Passes:
-    """The rows, prepared for the kernel, as often as they are asked for."""
-
-    def __init__(
-        self, batches: Callable[[], Iterator[Batch]], engine: Engine, *, whole: bool = False
-    ) -> None:
-        self._batches, self._engine, self._whole = batches, engine, whole
-        self._kept: list[list[Rows]] | None = None
-
-    def __iter__(self) -> Iterator[list[Rows]]:
-        if self._kept is not None:
-            yield from self._kept
-            return
-        kept: list[list[Rows]] = []
-        size = 0
-        for batch in self._batches():
-            # Features multiply the columns, so the pieces are smaller than the batches.
-            height = (
-                len(batch) if self._is_plain(batch) else max(_SAMPLE_CELLS // len(batch.keys), 1)
-            )
-            for start in range(0, len(batch), height):
-                rows = self._engine.prepare(batch.rows(start, start + height), whole=self._whole)
-                size += sum(one.values.nbytes for one in rows)
-                kept = [*kept, rows] if size <= _KEPT_BYTES else []
-                yield rows
-        self._kept = kept or None
-
-    def _is_plain(self, batch: Batch) -> bool:
-        """Say whether preparing copies nothing."""
-        first: Floats = self._engine.prepare(batch.rows(0, 1), whole=True)[0].values
-        return self._whole and np.shares_memory(first, batch.values[:1])

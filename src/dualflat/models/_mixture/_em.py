@@ -1,14 +1,13 @@
 """The one EM driver: safeguarded SQUAREM, stopped by an estimate of what is still to gain."""
 
 import math
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dualflat._types import Floats
 from dualflat.families.components._base import choose
-from dualflat.models._mixture._engine import Engine, Rows
+from dualflat.models._mixture._engine import Engine, Expect
 from dualflat.models._mixture._state import State
 
 _LEAST_SLOWNESS = 100.0  # A slow direction can hide behind fast ones, so one is always assumed.
@@ -45,7 +44,7 @@ class Tolerance(NamedTuple):
 
 def converge(
     engine: Engine,
-    data: Iterable[Sequence[Rows]],
+    expect: Expect,
     state: State,
     tolerance: Tolerance,
     max_passes: int,
@@ -64,7 +63,7 @@ def converge(
     def step(point: State) -> tuple[float, State]:
         nonlocal passes
         passes += 1
-        outcome = engine.expect(point, data)
+        outcome = expect(point)
         return float(outcome.log_likelihood[0]), engine.maximise(outcome.sums, point)
 
     while True:

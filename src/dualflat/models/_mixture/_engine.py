@@ -1,8 +1,8 @@
 """The two halves of an EM iteration, for any parts. Nothing here knows a family by name."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,10 @@ class Outcome(NamedTuple):
 
     log_likelihood: Floats
     sums: State
+
+
+Expect = Callable[[State], Outcome]
+"""The E-step over some fixed rows."""
 
 
 class _Plan(NamedTuple):
@@ -120,9 +124,13 @@ class Engine:
                 task for rows in batch for task in self._tasks(rows, state, linear, keep=False)
             ]
             outcomes = map_threads(lambda task: self._expect(*task, state), tasks, self.threads)
-            total = reduce(self._joined, outcomes if total is None else [total, *outcomes])
+            total = reduce(self.joined, outcomes if total is None else [total, *outcomes])
         assert total is not None
         return total
+
+    def over(self, rows: Sequence[Rows]) -> Expect:
+        """Return the E-step over one prepared batch."""
+        return partial(self.expect, data=[rows])
 
     def given(self, state: State, batch: Sequence[Rows], responsibilities: Floats) -> State:
         """Return the sums under known responsibilities. `state` only fills in the gaps."""
@@ -135,7 +143,7 @@ class Engine:
                     self._expect(block, plan, state, own[:, start : start + len(block.values)])
                 )
                 start += len(block.values)
-        return reduce(self._joined, total).sums
+        return reduce(self.joined, total).sums
 
     def posterior(self, state: State, batch: Sequence[Rows]) -> tuple[Floats, Floats]:
         """Return each row's responsibilities, and its log density less the base measure."""
@@ -173,7 +181,8 @@ class Engine:
         pairs = zip(self.components, state.parts, strict=True)
         return state.k - 1 + sum(part.dimension(own) for part, own in pairs)
 
-    def _joined(self, a: Outcome, b: Outcome) -> Outcome:
+    def joined(self, a: Outcome, b: Outcome) -> Outcome:
+        """Pool the E-steps of two sets of rows."""
         return Outcome(a.log_likelihood + b.log_likelihood, self.merge(a.sums, b.sums))
 
     def _linear(self, state: State) -> list[Linear | None]:

@@ -6,7 +6,6 @@ so it holds for missing cells, tied covariances and a user's own family alike.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from dualflat._types import Floats
 from dualflat.families._base import Params
 from dualflat.families._summary import ratio
 from dualflat.families.components._base import FIXED_BELOW
-from dualflat.models._mixture._engine import Engine, Rows
+from dualflat.models._mixture._engine import Engine, Expect
 from dualflat.models._mixture._state import State, stack
 
 _STEP = 0.01  # In standard errors of labelled rows.
@@ -24,9 +23,7 @@ _MOST_COORDINATES = 6000
 _TOGETHER = 128  # Components whose E-steps share one pass.
 
 
-def standard_errors(
-    engine: Engine, state: State, data: Iterable[Sequence[Rows]]
-) -> tuple[Floats, list[Params]]:
+def standard_errors(engine: Engine, state: State, expect: Expect) -> tuple[Floats, list[Params]]:
     """Return the errors of the weights and of each part's parameters. NaN marks a fixed one."""
     centre = state.flat()
     if len(centre) > _MOST_COORDINATES:
@@ -39,7 +36,7 @@ def standard_errors(
     stepped, described = [], []
     for start in range(0, len(moves), max(_TOGETHER // state.k, 1)):
         group = stack(moves[start : start + max(_TOGETHER // state.k, 1)])
-        after = engine.maximise(engine.expect(group, data).sums, group)
+        after = engine.maximise(expect(group).sums, group)
         stepped += [after.pick(i).flat() for i in range(group.mixtures)]
         described += [_everyday(engine, group.pick(i)) for i in range(group.mixtures)]
     if not moves:

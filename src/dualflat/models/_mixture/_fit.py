@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from dualflat.families.components._choice import components_for
 from dualflat.families.components._gaussian import given
 from dualflat.models._mixture._cautions import cautions
 from dualflat.models._mixture._collapse import faults
-from dualflat.models._mixture._data import Passes, Reader, Survey, distinct, survey
+from dualflat.models._mixture._data import Survey, distinct, held_source, rounds_over, survey
 from dualflat.models._mixture._em import Run, Tolerance, converge
 from dualflat.models._mixture._engine import Engine
 from dualflat.models._mixture._options import Options
+from dualflat.models._mixture._passes import Passes
 from dualflat.models._mixture._search import Search
 from dualflat.models._mixture._state import State, stack
 from dualflat.models._parts import Part
+from dualflat.models._rounds import Rounds
 
 COMPILED_FROM = 100_000  # Rows × components. Less takes the NumPy form, and compiles nothing.
 _STRAY_BELOW = 12.0  # In log density, below all but the worst rows. Tails never reach so far.
@@ -47,7 +49,7 @@ def sample_size(k: int, columns: int, parts: Sequence[Part]) -> int:
 
 
 def fit(
-    reader: Reader,
+    rounds: Rounds[Batch],
     parts: Sequence[Part],
     options: Options,
     rng: np.random.Generator,
@@ -55,16 +57,16 @@ def fit(
     young: bool = False,
 ) -> Fit:
     """Fit all the rows. A `young` stream may have fewer rows than components."""
-    size = sample_size(options.largest, len(reader.source.keys), parts)
+    size = sample_size(options.largest, len(rounds.source.keys), parts)
     # The starts get their own stream, so that they do not depend on the number of rows.
-    sampling, rng = map(np.random.default_rng, rng.integers(2**63, size=2))
-    seen = survey(reader, parts, sampling, size, lenient=young)
+    sampling, starting = rng.integers(2**63, size=2).tolist()
+    seen = survey(rounds, parts, sampling, size, lenient=young)
     if not young and options.sizes is not None and max(seen.rows, seen.weight) < min(options.sizes):
         raise ValueError(
             f"There are only {seen.rows} sample(s) for {min(options.sizes)} components. Give more "
             "rows, or ask for fewer components."
         )
-    fitter = _Fitter(reader, tuple(parts), seen, size, options, rng)
+    fitter = _Fitter(rounds, tuple(parts), seen, size, options, np.random.default_rng(starting))
     runs: dict[int, tuple[Run, Flags]] = {}
     scores: dict[int, float] = {}
     choosing = options.is_choosing
@@ -96,7 +98,7 @@ def fit(
 class _Fitter:
     def __init__(
         self,
-        reader: Reader,
+        rounds: Rounds[Batch],
         parts: tuple[Part, ...],
         seen: Survey,
         size: int,
@@ -104,12 +106,12 @@ class _Fitter:
         rng: np.random.Generator,
     ) -> None:
         self._seen, self._options = seen, options
-        everything = distinct(seen.sample) if seen.complete else None
+        everything = distinct(seen.sample) if seen.drawn.is_complete else None
         self._small = everything is not None and len(everything) <= 2 * size
         if everything is not None and self._small:
             self.sample = everything
         else:
-            drawn = [seen.sample.rows(0, size), *([seen.sparse] if seen.sparse else [])]
+            drawn = [seen.sample.rows(0, size), *(rows for _, rows in seen.rare)]
             self.sample = distinct(concatenate(drawn))
         components = (
             components_for(
@@ -121,13 +123,14 @@ class _Fitter:
         rows = seen.rows if everything is None else len(everything)
         compiled = rows * (5 if options.sizes is None else options.largest) >= COMPILED_FROM
         self.engine = Engine(parts, tuple(components), options.threads, compiled)
-        self._batches = reader.batches if everything is None else partial(iter, [everything])
-        self._all = Passes(self._batches, self.engine, whole=seen.whole)
+        self._rounds = rounds if everything is None else rounds_over(held_source(everything))
+        self._all = Passes(self._rounds, self.engine, whole=seen.whole)
         self._rng = rng
         self.tolerance = Tolerance.of(options.tol, max(seen.rows, min(seen.weight, 1e6)))
         self.log_base = 0.0
         if any(part.has_base for part in self.engine.components):
-            self.log_base = sum(float(b.repeats @ self.engine.log_base(b)) for b in self._batches())
+            engine = self.engine
+            self.log_base = self._rounds.sum(lambda b: float(b.repeats @ engine.log_base(b)))
 
     @cached_property
     def _search(self) -> Search:
@@ -146,7 +149,7 @@ class _Fitter:
         ]
         if not self._small and k > 1:
             states += self._for_strays(states[0])
-        if not self._seen.complete:
+        if not self._seen.drawn.is_complete:
             states = [self._warmed(states)]
         runs = [self.finish(state, tolerance) for state in states]
         return (
@@ -176,13 +179,13 @@ class _Fitter:
     def _warmed(self, states: list[State]) -> State:
         """Take EM steps on a large random batch, until what is left is within its own noise."""
         batch = self._seen.sample
-        rows = [self.engine.prepare(batch, whole=self._seen.whole)]
+        rows = self.engine.over(self.engine.prepare(batch, whole=self._seen.whole))
         tolerance = Tolerance(*[1 / len(batch)] * 2)
         if len(states) > 1:
             runs = [converge(self.engine, rows, state, tolerance, 5) for state in states]
             stacked = stack([run.state for run in runs])
             broken = (
-                faults(self.engine, stacked, [batch], len(batch)).reshape(len(runs), -1).sum(axis=1)
+                faults(self.engine, stacked, batch, len(batch)).reshape(len(runs), -1).sum(axis=1)
             )
             states = [runs[np.lexsort(([-run.log_likelihood for run in runs], broken))[0]].state]
         return converge(self.engine, rows, states[0], tolerance, 30).state
@@ -194,10 +197,8 @@ class _Fitter:
         return converge(self.engine, self._all, state, tolerance, self._options.max_iter)
 
     def faults(self, state: State) -> Flags:
-        flags = faults(self.engine, state, [self.sample], self._seen.rows)
-        return (
-            faults(self.engine, state, self._batches(), self._seen.rows) if flags.any() else flags
-        )
+        flags = faults(self.engine, state, self.sample, self._seen.rows)
+        return faults(self.engine, state, self._rounds, self._seen.rows) if flags.any() else flags
 
     def bic(self, run: Run) -> float:
         penalty = self.engine.dimension(run.state) * np.log(self._seen.weight)

@@ -14,18 +14,20 @@ from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._report import Report, count
 from dualflat._types import Floats
 from dualflat.data._filling import fill_missing
+from dualflat.data._input import refuse_ambiguous_row
 from dualflat.data._source import require_weight
-from dualflat.data._tables import refuse_ambiguous_row
-from dualflat.models._base import as_generator, takes_files
+from dualflat.models._base import as_generator
+from dualflat.models._calls import fitting, lazy, lazy_copy
 from dualflat.models._intervals import critical_value, wald_interval
 from dualflat.models._mixture import _reading
 from dualflat.models._mixture._attributes import FittedMixture
 from dualflat.models._mixture._cautions import slow_note
-from dualflat.models._mixture._data import Passes, Reader, check
+from dualflat.models._mixture._data import check, rounds_over
 from dualflat.models._mixture._errors import standard_errors
 from dualflat.models._mixture._fit import fit
 from dualflat.models._mixture._online import Flowing, Holding
 from dualflat.models._mixture._options import Options
+from dualflat.models._mixture._passes import Passes
 from dualflat.models._opening import left_out_notes, open_parts, open_unresolved
 
 
@@ -40,7 +42,7 @@ class Mixture(FittedMixture):
     family
         As for `Distribution`. "auto" takes the real columns as one full Gaussian, and labels as
         categorical.
-    columns, half_life, random_state, n_jobs
+    columns, half_life, random_state, n_jobs, verbose
         As for `Distribution`.
     n_init
         The number of starts. By default there are many cheap ones, and the best is then improved by
@@ -62,6 +64,7 @@ class Mixture(FittedMixture):
     (array([0, 1]), array([ 1., 20.]))
     """
 
+    _FIXED = ("n_components", "family", "columns", "half_life")
     _state: Flowing | Holding | None = None
 
     def __init__(
@@ -80,6 +83,7 @@ class Mixture(FittedMixture):
         half_life: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.n_components = n_components
         self.family = family
@@ -94,26 +98,24 @@ class Mixture(FittedMixture):
         self.half_life = half_life
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
-    @takes_files
+    @fitting
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the maximum-likelihood mixture of these rows. NaN is a missing cell."""
         options, rng = Options.of(self), as_generator(self.random_state)
         source, layout, parts, left_out = open_parts(X, self.family, self.columns, sample_weight)
+        rounds = rounds_over(source, self.half_life)
         with serial_blas(), np.errstate(all="ignore"):
-            found = fit(Reader(source, self.half_life), parts, options, rng)
+            found = fit(rounds, parts, options, rng)
         for caution in found.cautions:
             warnings.warn(caution, BoundaryWarning, stacklevel=3)
         if not found.run.converged:
             warnings.warn(slow_note(found.run), ConvergenceWarning, stacklevel=3)
-        rows = (
-            found.run.state.mass.sum()
-            if self.half_life is None
-            else sum(b.total for b in source.batches())
-        )
+        rows = found.run.state.mass.sum() if self.half_life is None else rounds.total
         return self._commit(Flowing(layout, found, self.half_life, float(round(rows, 6)), left_out))
 
-    @takes_files
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number, by online EM."""
         state = self._state
@@ -123,11 +125,11 @@ class Mixture(FittedMixture):
             source, layout, parts = open_unresolved(X, self.family, self.columns, sample_weight)
             state = Holding(layout, self.family, parts, options, rng)
         else:
-            self._refuse_changes(("n_components", "family", "columns", "half_life"))
+            self._refuse_changes()
             closed = self.columns is None and not isinstance(self.family, Mapping)
-            source = state.layout.source(X, sample_weight, model="Mixture", closed=closed)
+            source = self._source(X, sample_weight, closed=closed)
         with serial_blas(), np.errstate(all="ignore"):
-            state = state.absorb(source)
+            state = source.fold(lambda own, rows: own.absorb(rows), state)
         require_weight(state.seen)
         if isinstance(state, Flowing) and not isinstance(self._state, Flowing):
             for caution in state.base.cautions:
@@ -136,6 +138,7 @@ class Mixture(FittedMixture):
                 )
         return self._commit(state)
 
+    @lazy(dtype=lambda model: np.intp)
     def predict(self, X: Any) -> Any:
         """Return each row's most probable component."""
         return self._per_row(lambda batch: self._posterior(batch)[0].argmax(axis=0), X)
@@ -144,10 +147,12 @@ class Mixture(FittedMixture):
         """Fit, and return each row's most probable component."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
+    @lazy(lambda model: (model.n_components_,))
     def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each component, for each row."""
         return np.asarray(self._per_row(lambda batch: self._posterior(batch)[0].T, X))
 
+    @lazy_copy
     def impute(self, X: Any) -> Any:
         """Return a copy of X with each missing cell filled from the rest of its row.
 
@@ -171,7 +176,7 @@ class Mixture(FittedMixture):
                 filled |= dict(zip(part.positions, cells.T, strict=True))
             return filled
 
-        return fill_missing(X, self._layout.source(X, None, model="Mixture"), guesses)
+        return fill_missing(X, self._source(X), guesses)
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, Any]:
         """Draw rows, and return them with their components, as scikit-learn does."""
@@ -235,15 +240,6 @@ class Mixture(FittedMixture):
         """
         return _reading.matched_divergence(self._fit, other._fit)
 
-    def _commit(self, state: Flowing | Holding) -> Self:
-        self._state, self._fitted_with = state, self._settings()
-        return self
-
-    def _settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("n_components", "family", "columns", "half_life")
-        }
-
     def _posterior(self, batch: Batch) -> tuple[Floats, Floats]:
         found = self._fit
         engine = replace(
@@ -264,14 +260,10 @@ class Mixture(FittedMixture):
     def _errors(self, X: Any, sample_weight: Any) -> Any:
         found = self._fit
         engine, state = replace(found.engine, threads=thread_count(self.n_jobs)), found.run.state
-        source = self._layout.source(X, sample_weight, model="Mixture")
-        for batch in source.batches():
-            for part in engine.parts:
-                check(part, batch)
+        rounds = rounds_over(self._source(X, sample_weight), self.half_life)
+        rounds.sum(lambda batch: len([check(part, batch) for part in engine.parts]))
         if self.half_life is not None:  # Faded rows are as informative as (Σ w)² / Σ w² plain ones.
             fade = 0.5 ** (1 / self.half_life)
             state = state.scaled((1 + fade) / (1 + fade**self.n_samples_seen_))
         with serial_blas(), np.errstate(all="ignore"):
-            return standard_errors(
-                engine, state, Passes(Reader(source, self.half_life).batches, engine)
-            )
+            return standard_errors(engine, state, Passes(rounds, engine))

@@ -10,12 +10,12 @@ import numpy as np
 
 from dualflat._batch import Batch, concatenate
 from dualflat.data._layout import Layout
+from dualflat.data._memory import Held
 from dualflat.data._source import Source
-from dualflat.data._tables import Held
 from dualflat.models._auto import refuse_infinite
 from dualflat.models._forgetting import fading
 from dualflat.models._mixture._collapse import is_empty
-from dualflat.models._mixture._data import Reader, check
+from dualflat.models._mixture._data import check, held_source, rounds_over
 from dualflat.models._mixture._fit import Fit, fit, sample_size
 from dualflat.models._mixture._options import Options
 from dualflat.models._mixture._state import State
@@ -169,12 +169,12 @@ class Holding:
         return replace(self, held=held)
 
     def _start(self, held: Batch, *, young: bool) -> Flowing:
-        source, parts = _source(held), self.parts
+        source, parts = held_source(held), self.parts
         left_out: Mapping[Any, str] = {}
         if is_auto(self.family):
             source, _, parts, left_out = open_source(source, lenient=young)
-        reader = Reader(source, self.options.half_life)
-        base = fit(reader, parts, self.options, copy.deepcopy(self.rng), young=young)
+        rounds = rounds_over(source, self.options.half_life)
+        base = fit(rounds, parts, self.options, copy.deepcopy(self.rng), young=young)
         layout = replace(self.layout, keys=source.keys)
         return Flowing(layout, base, self.options.half_life, held.total, left_out)
 
@@ -200,7 +200,3 @@ class Holding:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"found": []}
-
-
-def _source(batch: Batch) -> Source:
-    return Source(Held(batch), tuple(range(len(batch.keys))))

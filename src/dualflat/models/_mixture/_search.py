@@ -70,7 +70,7 @@ class Search:
         return (candidate.run.log_likelihood - other.run.log_likelihood) / self._unit
 
     def _faults(self, state: State) -> Floats:
-        flags = faults(self._engine, state, [self._sample], len(self._sample))
+        flags = faults(self._engine, state, self._sample, len(self._sample))
         return np.asarray(flags.reshape(-1, state.k).sum(axis=1))
 
     def _race(
@@ -96,7 +96,7 @@ class Search:
                 break
         loose = Tolerance(*[0.01 / len(self._sample)] * 2)
         runs = (
-            converge(engine, [self._rows], state.pick(i), loose, 60)
+            converge(engine, engine.over(self._rows), state.pick(i), loose, 60)
             for i in range(min(state.mixtures, _FINALISTS))
         )
         return self._distinct([Candidate(run, int(self._faults(run.state)[0])) for run in runs])
@@ -113,7 +113,7 @@ class Search:
     def _moves(self, state: State, count: int) -> Floats:
         """Return starts that drop a broken or little missed component, and split another."""
         shares = self._engine.posterior(state, self._rows)[0]
-        broken = faults(self._engine, state, [self._sample], len(self._sample))
+        broken = faults(self._engine, state, self._sample, len(self._sample))
         missed = -np.log(np.maximum(1 - shares, 1e-80)) @ self.cloud.weights
         spare, wide = np.lexsort((missed, ~broken)), np.argsort(-self.cloud.scatter(shares))
         choices = [(i, j) for i in range(state.k) for j in range(state.k) if spare[i] != wide[j]]

@@ -1,9 +1,7 @@
 """The passes that take a streamed subspace to the exact one."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 
@@ -12,16 +10,16 @@ from dualflat._types import Floats
 from dualflat.families._anderson import fixed_point
 from dualflat.families._base import EPS, TINY
 from dualflat.families._factors import Factors, leading
+from dualflat.models._rounds import Rounds
 from dualflat.models._subspace._gaps import Gappy, Sums, expect
 from dualflat.models._subspace._scatter import products
 from dualflat.models._subspace._sketch import Sketch
 
-Batches = Callable[[], Iterator[Batch]]
 _NARROW = 256  # Up to this many columns, one pass for the whole covariance is the quickest way.
 
 
 def exact_sketch(
-    sketch: Sketch, batches: Batches, wanted: int, tol: float, max_passes: int, threads: int
+    sketch: Sketch, rounds: Rounds[Batch], wanted: int, tol: float, max_passes: int, threads: int
 ) -> tuple[Sketch, int, bool]:
     """Run a restarted block Lanczos method, until each ‖Cu − λu‖ is within tol · λ.
 
@@ -31,11 +29,9 @@ def exact_sketch(
     new = np.eye(columns) if columns <= max(6 * rank, _NARROW) else sketch.basis
     basis = image = np.empty((0, columns))
     history: list[float] = []
+    times = partial(products, centre=sketch.mean, threads=threads, variance=sketch.variance)
     for passes in range(1, max_passes + 1):
-        more = reduce(
-            add,
-            (products(batch, sketch.mean, new, threads, sketch.variance) for batch in batches()),
-        ).image
+        more = rounds.sum(partial(times, basis=new)).image
         basis, image = np.vstack([basis, new]), np.vstack([image, more])
         core = image @ basis.T
         sizes, turns = np.linalg.eigh((core + core.T) / 2)
@@ -58,7 +54,7 @@ def exact_sketch(
 
 
 def exact_gappy(
-    stream: Gappy, batches: Batches, wanted: int, tol: float, max_passes: int, threads: int
+    stream: Gappy, rounds: Rounds[Batch], wanted: int, tol: float, max_passes: int, threads: int
 ) -> tuple[Gappy, int, bool]:
     """Find the maximum-likelihood probabilistic PCA of the observed cells, by accelerated EM."""
     start, spare = stream.model, len(stream.model.loadings)
@@ -77,9 +73,7 @@ def exact_gappy(
         model = Factors(
             start.mean + shift, loadings, max(point[0] ** 2, 1e-13 * (loadings**2).sum(), TINY**0.5)
         )
-        sums = reduce(
-            add, (expect(batch, model, threads, scored=True) for batch in batches())
-        ).standardised()
+        sums = rounds.sum(partial(expect, model=model, threads=threads, scored=True)).standardised()
         passes, model = passes + 1, sums.fitted()
         if not found or sums.log_likelihood >= found[0][0].log_likelihood - 1e-10 * abs(
             sums.log_likelihood

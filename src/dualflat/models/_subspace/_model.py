@@ -15,22 +15,22 @@ from dualflat._batch import Batch
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._types import Floats
 from dualflat.data._filling import fill_missing
+from dualflat.data._input import open_table, refuse_ambiguous_row
 from dualflat.data._layout import Layout
-from dualflat.data._source import Source, read_matrix, require_weight
-from dualflat.data._tables import open_table, refuse_ambiguous_row
+from dualflat.data._matrix import read_matrix
+from dualflat.data._source import Source, require_weight
 from dualflat.families._factors import Posterior
-from dualflat.models._base import as_seed, check_passes, takes_files
-from dualflat.models._forgetting import as_of_last, check_half_life, refuse_forgetful_merge
+from dualflat.models._base import as_seed, check_passes
+from dualflat.models._calls import fitting, lazy, lazy_copy
+from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
+from dualflat.models._rounds import Rounds
 from dualflat.models._subspace._attributes import Attributes
 from dualflat.models._subspace._exact import exact_gappy, exact_sketch
 from dualflat.models._subspace._gaps import Gappy
 from dualflat.models._subspace._scatter import map_blocks
-from dualflat.models._subspace._sketch import Sketch
-from dualflat.models._subspace._stream import Stream, checked, counting, has_gaps
+from dualflat.models._subspace._stream import BATCH_CELLS, Stream, checked, counting, has_gaps
 
-_FIXED = ("n_components", "columns", "half_life")
 _MOST_PASSES = 500
-_BATCH_CELLS = 2**23
 
 
 class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  # type: ignore[misc]
@@ -53,7 +53,11 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
     tol : the relative residual of each component at which `fit` stops.
     random_state : the seed of the directions that the first rows are searched from. None is 0.
     n_jobs : the number of threads. All cores by default.
+    verbose : whether to show a progress bar, on a terminal or in a notebook.
     """
+
+    _FIXED = ("n_components", "columns", "half_life")
+    _TAKES_SPARSE = True
 
     def __init__(
         self,
@@ -65,17 +69,13 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         tol: float = 1e-8,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.n_components, self.columns, self.half_life = n_components, columns, half_life
         self.max_passes, self.tol = max_passes, tol
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.verbose = random_state, n_jobs, verbose
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    @takes_files
+    @fitting
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Find the exact subspace of these rows. NaN is a missing cell."""
         state, source = self._open(X, sample_weight)
@@ -100,14 +100,14 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
             )
         return self
 
-    @takes_files
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of one row or of any number."""
         if self._state is None:
             refuse_ambiguous_row(X)
             state, source = self._open(X, sample_weight)
         else:
-            self._refuse_changes(_FIXED)
+            self._refuse_changes()
             state, source = self._state, self._source(X, sample_weight, closed=self.columns is None)
         return self._commit(replace(self._absorbed(state, source), passes=1, converged=None))
 
@@ -129,10 +129,12 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         with serial_blas(), np.errstate(all="ignore"):
             return self._commit(mine if self._state is None else mine.merged(other._state))
 
+    @lazy(lambda model: (model.n_components_,))
     def transform(self, X: Any) -> Floats:
         """Return each row's coordinates along the components, after filling any gaps."""
         return np.concatenate([self._scores(batch) for batch in self._batches(X)])
 
+    @lazy(lambda model: model.mean_.shape)
     def inverse_transform(self, X: Any) -> Floats:
         """Return the points of the subspace that have these coordinates."""
         axes = self._axes
@@ -144,6 +146,7 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
             )
         return np.asarray(scores @ axes.components + self.mean_)
 
+    @lazy_copy
     def impute(self, X: Any) -> Any:
         """Return a copy of X with each missing cell's expected value, given the rest of its row."""
         mean = self.mean_
@@ -157,20 +160,19 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
             lambda batch: dict(enumerate((self._on_blocks(self._filled, batch) + mean).T)),
         )
 
+    @lazy()
     def reconstruction_error(self, X: Any) -> Floats:
         """Return each row's squared distance from the subspace, over its observed cells."""
         return np.concatenate([self._on_blocks(self._error, batch) for batch in self._batches(X)])
 
     def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """Return minus the mean reconstruction error."""
-        sums = [
-            (batch.repeats @ self._on_blocks(self._error, batch), batch.total)
-            for batch in self._batches(X, sample_weight)
-        ]
-        error, weight = np.array(sums).sum(axis=0)
-        require_weight(weight)
-        return float(-error / weight)
+        error, weight = self._total(
+            lambda batch: self._on_blocks(self._error, _numeric(batch)), X, sample_weight
+        )
+        return -error / weight
 
+    @lazy()
     def score_samples(self, X: Any) -> Floats:
         """Return each row's log density under probabilistic PCA. Missing cells are left out."""
         model = self._axes.model
@@ -210,15 +212,12 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         with serial_blas():
             return np.concatenate(map_blocks(one, batch, thread_count(self.n_jobs)))
 
-    def _batches(self, X: Any, sample_weight: Any = None) -> Iterator[Batch]:
+    def _before_rows(self) -> None:
         self._axes  # noqa: B018  (a stream's fit is made once, and not by each thread)
-        for batch in self._source(X, sample_weight).batches():
-            batch.numbers("a subspace needs numbers. Correct the value")
-            yield checked(batch)
 
-    def _source(self, X: Any, sample_weight: Any = None, *, closed: bool = False) -> Source:
-        table = open_table(X, row_width=self._layout.width, sparse=True)
-        return self._layout.match(table, sample_weight, "Subspace", closed)
+    def _batches(self, X: Any) -> Iterator[Batch]:
+        self._before_rows()
+        return map(_numeric, self._source(X).batches())
 
     def _open(self, X: Any, sample_weight: Any) -> tuple[Stream, Source]:
         check_half_life(self.half_life)
@@ -230,36 +229,30 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
                 f"n_components is {wanted!r}, but with {len(source.keys)} feature(s) it must be a "
                 f"whole number from 1 to {len(source.keys)}."
             )
-        seed = as_seed(self.random_state)
-        sketch = Sketch.empty(len(source.keys), int(wanted))
-        return Stream(
-            Layout(source.keys, table.keys), int(wanted), self.half_life, seed, sketch
-        ), source
+        layout, seed = Layout(source.keys, table.keys), as_seed(self.random_state)
+        return Stream.empty(layout, int(wanted), self.half_life, seed), source
 
     def _absorbed(self, state: Stream, source: Source) -> Stream:
         with serial_blas(), np.errstate(all="ignore"):
-            for batch in source.batches(_BATCH_CELLS):
-                state = state.absorb(batch, thread_count(self.n_jobs))
-        return state
+            return state.after(source, thread_count(self.n_jobs))
 
     def _refined(self, state: Stream, source: Source) -> Stream:
-        def batches() -> Iterator[Batch]:
-            rows = (
-                own
-                for batch in source.batches(_BATCH_CELLS)
-                if len(own := counting(batch) if state.has_met_gaps else batch)
-            )
-            for batch, weights in as_of_last(rows, self.half_life, state.seen):
-                yield batch if weights is None else replace(batch, weights=weights.mass)
+        has_met_gaps = state.has_met_gaps
 
+        def read(own: Source) -> Iterator[Batch]:
+            batches = own.batches(BATCH_CELLS)
+            return filter(len, map(counting, batches)) if has_met_gaps else batches
+
+        rounds = Rounds(source, read, self.half_life, state.seen)
         passes = (self.max_passes or _MOST_PASSES) - 1
         exact: Any = exact_gappy if isinstance(state.learnt, Gappy) else exact_sketch
         with serial_blas(), np.errstate(all="ignore"):
             learnt, passes, converged = exact(
-                state.learnt, batches, state.wanted, self.tol, passes, thread_count(self.n_jobs)
+                state.learnt, rounds, state.wanted, self.tol, passes, thread_count(self.n_jobs)
             )
         return replace(state, learnt=learnt, passes=passes + 1, converged=converged)
 
-    def _commit(self, state: Stream) -> Self:
-        self._state, self._fitted_with = state, {name: getattr(self, name) for name in _FIXED}
-        return self
+
+def _numeric(batch: Batch) -> Batch:
+    batch.numbers("a subspace needs numbers. Correct the value")
+    return checked(batch)

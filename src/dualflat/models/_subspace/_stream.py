@@ -10,12 +10,14 @@ from scipy import sparse
 from dualflat._batch import Batch
 from dualflat._kernels.threads import serial_blas
 from dualflat.data._layout import Layout
-from dualflat.models._forgetting import fading
+from dualflat.data._source import Source
+from dualflat.models._forgetting import fading, left_after
 from dualflat.models._subspace._axes import Axes
 from dualflat.models._subspace._gaps import Gappy
 from dualflat.models._subspace._scatter import dense
 from dualflat.models._subspace._sketch import NotFinite, Sketch
 
+BATCH_CELLS = 2**23
 _LARGEST = 1e140
 
 
@@ -35,6 +37,22 @@ class Stream:
     has_met_gaps: bool = False  # Even if only in rows that were left out.
     passes: int = 1
     converged: bool | None = None  # None after one pass.
+
+    def after(self, source: Source, threads: int) -> "Stream":
+        """Return the state after the rows of a source, whose partitions are learnt apart."""
+        if source.is_partitioned:
+            empty = Stream.empty(self.layout, self.wanted, self.half_life, self.seed)
+            return self.merged(
+                source.merge(lambda own: empty.after(own, threads).flushed(), Stream.merged)
+            )
+        state = self
+        for batch in source.batches(BATCH_CELLS):
+            state = state.absorb(batch, threads)
+        return state
+
+    @classmethod
+    def empty(cls, layout: Layout, wanted: int, half_life: float | None, seed: int) -> "Stream":
+        return cls(layout, wanted, half_life, seed, Sketch.empty(len(layout.keys), wanted))
 
     def absorb(self, batch: Batch, threads: int) -> "Stream":
         batch.numbers("a subspace needs numbers. Leave the column out with columns=")
@@ -63,9 +81,15 @@ class Stream:
         return state
 
     def merged(self, other: "Stream") -> "Stream":
+        """Return the state after this stream's rows, and then the other's."""
         a, b = self.flushed(), other.flushed()
-        if not (a.seen and b.seen):
-            return a if a.seen else replace(b, layout=self.layout, seed=self.seed)
+        a = replace(a, has_met_gaps=a.has_met_gaps or b.has_met_gaps)
+        if not b.seen:
+            return a
+        if not a.seen:
+            return replace(b, layout=a.layout, seed=a.seed, has_met_gaps=a.has_met_gaps)
+        if (factor := max(left_after(b.seen, self.half_life), 1e-100)) < 1:
+            a = replace(a, learnt=a.learnt.faded(factor), squares=a.squares * factor**2)
         if isinstance(a.learnt, Sketch) and isinstance(b.learnt, Sketch):
             learnt: Sketch | Gappy = a.learnt.merged(b.learnt)
         else:

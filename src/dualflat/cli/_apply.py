@@ -1,0 +1,34 @@
+"""`dualflat apply`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dualflat._progress import progress
+from dualflat.cli._options import Files, Jobs, Keep, column_names, output_option
+from dualflat.cli._outcome import outcome
+from dualflat.cli._running import check_targets
+
+
+def apply(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")],
+    files: Files,
+    output: Annotated[Path | None, output_option("the rows here and not to the screen")] = None,
+    keep: Keep = None,
+    interval: Annotated[
+        bool, typer.Option("--interval", help="Add the 95% interval of a regression's mean.")
+    ] = False,
+    jobs: Jobs = None,
+) -> None:
+    """Write what a saved model says of each row: a prediction, a group, scores or a log density."""
+    from dualflat import load
+    from dualflat.cli._predictions import RowWriter
+
+    with outcome():
+        check_targets(files, [model], output)
+        loaded = load(model).set_params(n_jobs=jobs)
+        writer = RowWriter(files, output, column_names(keep, files), interval=interval)
+        with progress(output is not None or not sys.stdout.isatty()):
+            writer.write(loaded)

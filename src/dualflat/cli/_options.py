@@ -1,0 +1,65 @@
+"""The options that the commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Files = Any  # A `dualflat.Files`, which takes too long to import for --help.
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--columns", "-c", metavar="A,B", help="The columns to use. All by default."),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        "--sample-weight",
+        "--weights",
+        metavar="COLUMN",
+        help="A column that counts each row's repeats.",
+    ),
+]
+HalfLife = Annotated[
+    float | None, typer.Option(metavar="ROWS", help="Let a row count half after so many more.")
+]
+MaxPasses = Annotated[
+    int | None, typer.Option(help="The most times to read the rows. 1 is approximate.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the report.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", help="Threads to use. All cores by default.")]
+Save = Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model to this file.")]
+Resume = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="MODEL", help="Add the rows to this saved model. --save keeps the result."
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="A,B", help="Columns of the input to copy into the output, such as an id."
+    ),
+]
+
+
+def output_option(what: str) -> Any:
+    return typer.Option("--output", "-o", metavar="FILE", help=f"Write {what}, as CSV or Parquet.")
+
+
+def plot_option(what: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"Draw {what}, as a picture such as out.png.")
+
+
+def column_names(columns: Sequence[str] | None, files: Files) -> list[str] | None:
+    """Split at commas, unless the whole is the name of a column."""
+    if not columns:
+        return None
+    from dualflat.data._input import open_table
+
+    known = open_table(files).keys
+    return [
+        name if name in known else name.strip()
+        for entry in columns
+        for name in ([entry] if entry in known else entry.split(","))
+    ]

@@ -1,0 +1,117 @@
+"""The course that the four models' commands share: fit or resume, write, and report."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dualflat._progress import progress
+from dualflat._replacing import check_writable, replacing
+from dualflat.cli._options import Files, column_names
+from dualflat.cli._outcome import print_json
+
+_FLAGS = {"n_components": "-k", "formula": "The formula"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """What was asked for, apart from the model's own settings."""
+
+    files: Files
+    sample_weight: str | None
+    jobs: int | None
+    as_json: bool
+    save: Path | None
+    resume: Path | None
+    output: Path | None = None
+    keep: list[str] | None = None
+    plot: Path | None = None
+
+    def complete(
+        self, new: Any, settings: Mapping[str, Any], described: Callable[[Any], Any]
+    ) -> None:
+        """Fit `new`, or go on with a saved model. A setting that was not given is None."""
+        from dualflat.cli._predictions import RowWriter
+
+        # Whatever would fail after the fit is tried before it.
+        check_targets(self.files, [self.resume], self.output, self.plot, save=self.save)
+        if self.keep and not self.output:
+            raise ValueError("--keep copies columns into the output, so it needs --output.")
+        writer = RowWriter(self.files, self.output, column_names(self.keep, self.files))
+        if self.plot:
+            from dualflat.cli._plot import check_picture, draw
+
+            check_picture(self.plot)
+        with progress(True):
+            model = self._fitted(new, {k: v for k, v in settings.items() if v is not None})
+            if self.save:
+                model.save(self.save)
+            if self.output:
+                writer.write(model)
+        if self.plot:
+            with replacing(self.plot) as scratch:
+                draw(model, self.files, scratch)
+        if self.as_json:
+            print_json(described(model))
+        else:
+            print(model.summary())
+        if self.resume and not self.save:
+            warnings.warn(
+                f"{self.resume} is unchanged. To keep the new rows, add --save {self.resume}.",
+                stacklevel=1,
+            )
+
+    def _fitted(self, new: Any, given: dict[str, Any]) -> Any:
+        if self.resume is None:
+            new.set_params(**given, n_jobs=self.jobs)._weight_column = self.sample_weight
+            return new.fit(self.files, sample_weight=self.sample_weight)
+        from dualflat import load
+
+        model = load(self.resume)
+        if type(model) is not type(new):
+            raise ValueError(
+                f"{self.resume} holds a {type(model).__name__}, but this command fits a "
+                f"{type(new).__name__}. Resume it with the command that saved it."
+            )
+        for name in given.keys() & model._FIXED:
+            if not _agrees(model, name, given[name]):
+                flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+                raise ValueError(
+                    f"{flag} is {given[name]!r}, but {self.resume} was fitted with "
+                    f"{getattr(model, name)!r}. Leave it out, or start again without --resume."
+                )
+        model.n_jobs, model._weight_column = self.jobs, self.sample_weight or model._weight_column
+        return model.partial_fit(self.files, sample_weight=model._weight_column)
+
+
+def check_targets(
+    files: Files, inputs: list[Path | None], *targets: Path | None, save: Path | None = None
+) -> None:
+    """Refuse to write over an input or another output. Only `save` may replace a model."""
+    taken = [Path(path) for path in files._paths]
+    for target, others in ((save, []), *((target, inputs) for target in targets)):
+        if target is None:
+            continue
+        if any(other and other.resolve() == target.resolve() for other in (*taken, *others)):
+            raise ValueError(
+                f"{target} would overwrite another of this command's files. Choose another name."
+            )
+        check_writable(target)
+        taken.append(target)
+
+
+def _agrees(model: Any, name: str, given: Any) -> bool:
+    from dualflat.families._names import as_family
+
+    saved = getattr(model, name)
+    if name == "columns":
+        return set(given) == {*model._layout.keys} or given == saved
+    if name == "family" and given != saved and not isinstance(saved, Mapping):
+        is_plain = not {given, saved} & {"auto", "binomial"}
+        return is_plain and as_family(given) == as_family(saved)
+    if name == "formula":
+        return "".join(given.split()) == "".join((saved or "").split())
+    if name == "link":
+        saved = model._fitted_state().reader.response.link.name
+    return bool(given == saved or (name == "n_components" and given == model.n_components_))

@@ -1,0 +1,72 @@
+"""What every kind of input is, once it has been opened."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+from dualflat._batch import Batch, Key
+from dualflat._errors import LateText
+
+BATCH_CELLS = 2**22  # 32 MB of float64.
+
+
+class Table(ABC):
+    """Anything whose rows can be read in batches, as often as needed."""
+
+    keys: tuple[Key, ...]
+    """The columns' names, or their positions if they have none."""
+
+    rows: int | None = None
+    """Their number, if that is known without reading them."""
+
+    partitions: "Partitions | None" = None
+    """The pieces that Dask works on, if it is to."""
+
+    @abstractmethod
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        """Yield these columns, about so many cells at a time."""
+
+    @property
+    def categories(self) -> frozenset[Key]:
+        """The columns that are declared as categories, even if their levels are numbers."""
+        return frozenset()
+
+    @property
+    def cautions(self) -> Sequence[str]:
+        """What a worker has met in reading, for the client to warn of."""
+        return ()
+
+    def expect_text(self, keys: Iterable[Key]) -> None:  # noqa: B027  (most tables have types)
+        """Read these columns as text, even if they hold only digits."""
+
+
+class Partitions(Protocol):
+    """A table in consecutive pieces."""
+
+    @property
+    def client(self) -> Any:
+        """A `distributed.Client`, or None for Dask's current scheduler."""
+
+    @property
+    def lengths(self) -> Sequence[int] | None:
+        """The rows of each piece, if known."""
+
+    def tables(self, positions: Sequence[int]) -> list[Any]:
+        """Return delayed tables. Each has all the keys, but can read only these columns."""
+
+    def heed(self, cautions: Sequence[str], late: LateText | None) -> None:
+        """Learn what the workers met."""
+
+
+def check_names(names: Sequence[Any], where: str, more: str = "") -> tuple[Key, ...]:
+    """Return column names as keys. The labels 0, 1, … in order are positions; others are text."""
+    if all(not isinstance(name, str) and name == j for j, name in enumerate(names)):
+        return tuple(range(len(names)))
+    names = [str(name) for name in names]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"{where} has several columns named {repeated[0]!r}. Rename all but one{more}."
+        )
+    return tuple(names)

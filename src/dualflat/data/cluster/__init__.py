@@ -1,0 +1,1 @@
+"""Dask collections, and files on a Dask cluster. Only this folder imports Dask."""

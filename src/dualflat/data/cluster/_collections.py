@@ -1,0 +1,134 @@
+"""A Dask array or data frame as a table, and as the input of a lazy prediction."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, NoReturn
+
+import numpy as np
+from dask.delayed import delayed
+
+from dualflat._batch import Batch, Key
+from dualflat._errors import DataTypeError, LateText
+from dualflat._kernels.threads import one_thread
+from dualflat.data._input import open_table
+from dualflat.data._table import Table
+
+
+class DaskTable(Table):
+    """Its rows are read only where they are, one partition at a time."""
+
+    client = None
+
+    def __init__(self, X: Any) -> None:
+        self._is_array = hasattr(X, "chunks")
+        if self._is_array and X.ndim in (1, 2):
+            X = X[:, None] if X.ndim == 1 else X
+            if math.isnan(X.shape[1]):
+                raise ValueError("The width of X is not known. Call X.compute_chunk_sizes().")
+            X, self._head = X.rechunk({1: -1}), open_table(np.empty((0, X.shape[1]), X.dtype))
+        elif hasattr(X, "to_dask_array"):
+            X = X.to_frame() if X.ndim == 1 else X
+            self._head = open_table(X._meta)
+        else:
+            raise DataTypeError(
+                "Of Dask's collections, X must be a data frame, or an array of rows by columns."
+            )
+        self._X, self.keys, self.partitions = X, self._head.keys, self
+        self.lengths = known_lengths(X)
+        self.rows = None if self.lengths is None else sum(self.lengths)
+
+    @property
+    def categories(self) -> frozenset[Key]:
+        return self._head.categories
+
+    def read(self, positions: Sequence[int], cells: int) -> NoReturn:
+        raise DataTypeError("This does not take a Dask collection. Call its compute() first.")
+
+    def tables(self, positions: Sequence[int]) -> list[Any]:
+        if self._is_array:
+            return self._opened(pieces_of(self._X), range(len(self.keys)))
+        return self._opened(
+            pieces_of(self._X[self._X.columns[list(positions)].tolist()]), positions
+        )
+
+    def heed(self, cautions: Sequence[str], late: LateText | None) -> None:
+        """A collection has its own types, so nothing is met in reading it."""
+
+    def mapped(self, function: Callable[[Table], Any], shape: tuple[int, ...], dtype: Any) -> Any:
+        """Return a Dask array with a block for each partition, and a row for each row."""
+        import dask.array
+
+        # Left to itself, Dask may join a frame's partitions, and the blocks would not line up.
+        pieces = pieces_of(self._X, optimize_graph=self._is_array)
+        block = delayed(partial(_block, function, shape, dtype), name="dualflat-predict")
+        tables = self._opened(pieces, range(len(self.keys)))
+        lengths: Any = self.lengths or [np.nan] * len(tables)
+        return dask.array.concatenate(
+            [
+                dask.array.from_delayed(block(table), (rows, *shape), dtype)
+                for table, rows in zip(tables, lengths, strict=True)
+            ]
+        )
+
+    def like(self, function: Callable[[Any], Any]) -> Any:
+        """Return the collection of the same kind and shape that a function makes of each part."""
+        own = partial(_unless_empty, function)
+        if self._is_array:
+            return self._X.map_blocks(own, meta=np.empty((0, 0), np.result_type(self._X, float)))
+        return self._X.map_partitions(own, meta=self._X._meta, enforce_metadata=False)
+
+    def _opened(self, pieces: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+        starts = [None] * len(pieces) if self.lengths is None else [0, *accumulate(self.lengths)]
+        return [
+            delayed(partial(_Partition, self.keys, positions, index, start))(piece)
+            for index, (piece, start) in enumerate(zip(pieces, starts, strict=False))
+        ]
+
+
+class _Partition(Table):
+    """It holds some of the columns. Its rows are numbered from `start`, if that is known."""
+
+    def __init__(
+        self, keys: tuple[Key, ...], held: Sequence[int], index: int, start: int | None, piece: Any
+    ) -> None:
+        self._table, self._held = open_table(piece), {j: place for place, j in enumerate(held)}
+        self.keys, self.rows = keys, self._table.rows
+        self._start, self._origin = start or 0, f"partition {index}" if start is None else None
+
+    def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
+        keys = tuple(self.keys[j] for j in positions)
+        for batch in self._table.read([self._held[j] for j in positions], cells):
+            coarse = frozenset(
+                key for key, own in zip(keys, batch.keys, strict=True) if own in batch.coarse
+            )
+            start = self._start + batch.start
+            yield replace(batch, keys=keys, start=start, origin=self._origin, coarse=coarse)
+
+
+def pieces_of(collection: Any, **options: Any) -> list[Any]:
+    """Return a delayed value for each run of rows."""
+    if not hasattr(collection, "chunks"):
+        return list(collection.to_delayed(**options))
+    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return list(whole_rows.to_delayed(**options).ravel())
+
+
+def known_lengths(collection: Any) -> list[int] | None:
+    """Return the rows of each piece, which only an array may know."""
+    chunks = collection.chunks[0] if hasattr(collection, "chunks") else [math.nan]
+    return None if math.isnan(sum(chunks)) else [int(rows) for rows in chunks]
+
+
+def _block(
+    function: Callable[[Table], Any], shape: tuple[int, ...], dtype: Any, table: Table
+) -> Any:
+    with one_thread():
+        return np.asarray(function(table) if table.rows else np.empty((0, *shape)), dtype)
+
+
+def _unless_empty(function: Callable[[Any], Any], piece: Any) -> Any:
+    with one_thread():
+        return function(piece) if len(piece) else piece

@@ -1,0 +1,166 @@
+"""One round of work on a source's partitions.
+
+The tree is fixed by their number, so a result does not depend on which worker did what, nor on
+whether one had to be replaced.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import attrgetter, or_
+from typing import Any
+
+import numpy as np
+from dask.callbacks import Callback
+from dask.delayed import delayed
+
+from dualflat._errors import LateText, NoRows
+from dualflat._kernels.threads import one_thread
+from dualflat._progress import one_pass
+from dualflat.data._source import Source
+from dualflat.data._table import Table
+from dualflat.data.cluster._alignment import aligned, is_shared
+
+_BRANCHES = 8
+
+
+@dataclass(frozen=True)
+class _Done:
+    """A result, with what the client must know of the rows behind it."""
+
+    value: Any
+    rows: int = 0
+    cautions: tuple[str, ...] = ()
+    is_empty: bool = True
+
+
+class Tasks:
+    """The graph behind `Source.merge` and `Source.fold`."""
+
+    def __init__(self, source: Source) -> None:
+        assert source.table.partitions is not None
+        self._source, self._partitions = source, source.table.partitions
+        self._tables = self._partitions.tables(source.columns_read)
+        self._rows = source.table.rows
+
+    def merge(self, work: Callable[[Source], Any], join: Callable[[Any, Any], Any]) -> Any:
+        return self._merged(work, join, self._sources)
+
+    def fold(self, work: Callable[[Any, Source], Any], state: Any) -> Any:
+        steps = [delayed(_Done(state), traverse=False)]
+        for source in self._sources:
+            steps.append(delayed(partial(_step, work))(steps[-1], source))
+        return self._run(steps[-1], steps[1:])
+
+    @cached_property
+    def lengths(self) -> Sequence[int]:
+        """The rows of each partition. Counting them may take a round."""
+        if self._partitions.lengths is not None:
+            return self._partitions.lengths
+        positions = self._source.positions[:1]
+        sources = [
+            delayed(partial(_as_source, positions, index))(table)
+            for index, table in enumerate(self._tables)
+        ]
+        counts = self._merged(_count, or_, sources)
+        self._rows = sum(counts.values())
+        return [counts.get(index, 0) for index in range(len(sources))]
+
+    @cached_property
+    def _sources(self) -> list[Any]:
+        beside = (
+            [values] * len(self._tables)
+            if is_shared(values)
+            else aligned(name, values, self.lengths, self._compute)
+            for name, values in (
+                ("sample_weight", self._source.sample_weight),
+                ("y", self._source.y),
+            )
+        )
+        return [
+            delayed(partial(_as_source, self._source.positions, index))(*own)
+            for index, own in enumerate(zip(self._tables, *beside, strict=True))
+        ]
+
+    def _merged(
+        self, work: Callable[[Source], Any], join: Callable[[Any, Any], Any], sources: list[Any]
+    ) -> Any:
+        level = leaves = [delayed(partial(_summarise, work))(source) for source in sources]
+        while len(level) > 1:
+            level = [
+                delayed(partial(_merge, join))(*level[start : start + _BRANCHES])
+                for start in range(0, len(level), _BRANCHES)
+            ]
+        return self._run(level[0], leaves)
+
+    def _run(self, last: Any, leaves: list[Any]) -> Any:
+        try:
+            with one_pass(self._rows) as advance:
+                done = self._watch(last, leaves, advance) if advance else self._compute(last)
+        except LateText as late:
+            self._partitions.heed((), late)
+            raise
+        self._partitions.heed(done.cautions, None)
+        if done.is_empty:
+            raise NoRows
+        return done.value
+
+    def _compute(self, value: Any) -> Any:
+        return value.compute(scheduler=self._partitions.client)
+
+    def _watch(self, last: Any, leaves: list[Any], advance: Callable[[int], None]) -> Any:
+        """Compute a value, and count the rows of each leaf as it is done."""
+        from dask.base import get_scheduler
+
+        client = getattr(get_scheduler(scheduler=self._partitions.client), "__self__", None)
+        if not hasattr(client, "submit"):
+            keys = {leaf.key for leaf in leaves}
+            hook: Any = Callback
+            with hook(posttask=lambda key, done, *_: advance(done.rows) if key in keys else None):
+                return self._compute(last)
+        from distributed import as_completed
+
+        cluster: Any = client
+        result, *counts = cluster.compute(
+            [last, *(delayed(attrgetter("rows"))(leaf) for leaf in leaves)]
+        )
+        for count in as_completed(counts, loop=cluster.loop):
+            advance(count.result())
+        return result.result()
+
+
+def _as_source(
+    positions: tuple[int, ...], index: int, table: Table, sample_weight: Any = None, y: Any = None
+) -> Source:
+    return Source(table, positions, sample_weight, y, index)
+
+
+def _count(source: Source) -> dict[int, int]:
+    rows = source.table.rows
+    return {source.index: sum(map(len, source.batches())) if rows is None else rows}
+
+
+def _summarise(work: Callable[[Source], Any], source: Source) -> _Done:
+    try:
+        with one_thread(), np.errstate(all="ignore"):
+            value = work(source)
+    except NoRows:
+        return _Done(None)
+    return _Done(value, source.table.rows or 0, tuple(source.table.cautions), is_empty=False)
+
+
+def _step(work: Callable[[Any, Source], Any], before: _Done, source: Source) -> _Done:
+    done = _summarise(partial(work, before.value), source)
+    value = before.value if done.is_empty else done.value
+    return _Done(value, done.rows, before.cautions + done.cautions, before.is_empty & done.is_empty)
+
+
+def _merge(join: Callable[[Any, Any], Any], *parts: _Done) -> _Done:
+    values = [part.value for part in parts if part.value is not None]
+    with one_thread(), np.errstate(all="ignore"):
+        return _Done(
+            reduce(join, values) if values else None,
+            sum(part.rows for part in parts),
+            tuple(caution for part in parts for caution in part.cautions),
+            all(part.is_empty for part in parts),
+        )

@@ -1,0 +1,138 @@
+"""The state of a regression, and one pass of rows through it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dualflat._kernels.threads import serial_blas
+from dualflat._types import Indices
+from dualflat.data._layout import Layout
+from dualflat.data._source import Source, require_weight
+from dualflat.models._glm._coordinates import Coordinates
+from dualflat.models._glm._estimate import Estimate
+from dualflat.models._glm._loss import Loss
+from dualflat.models._glm._newton import Solution
+from dualflat.models._glm._reader import Reader
+from dualflat.models._glm._rows import Rows
+from dualflat.models._glm._stream import Stream
+from dualflat.models._glm._totals import Totals
+
+_CACHE_CELLS = 2**24  # Up to 128 MB of checked rows are kept from one pass of `fit` to the next.
+FINER = 1e-3  # Passes over held rows are cheap, so their tolerance is this much finer.
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float
+    robust: bool
+    half_life: float | None
+    tol: float
+    threads: int
+    seed: int
+
+
+@dataclass
+class State:
+    """A copy may take in more rows without changing the original."""
+
+    reader: Reader
+    settings: Settings
+    stream: Stream | None = None
+    solution: Solution | None = None  # That of all the rows, if `fit` went over them again.
+    passes: int = 1
+    has_warned: bool = False
+
+    def copy(self, settings: Settings) -> "State":
+        stream = self.stream and replace(
+            self.stream, loss=replace(self.stream.loss, threads=settings.threads)
+        )
+        return State(replace(self.reader), settings, stream)
+
+    @property
+    def layout(self) -> Layout:
+        return self.reader.layout
+
+    @property
+    def has_drifted(self) -> bool:
+        return self.stream is not None and self.stream.has_drifted
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The fit so far. Reading it leaves the stream as it was."""
+        stream, solution, is_exact = self.started().flushed(), self.solution, True
+        with serial_blas():
+            if solution is not None:
+                stream = stream.restarted(solution)
+            else:
+                solution = stream.solve(self.order, self.settings.tol * FINER)
+                is_exact = stream.absorbed is None or stream.loss.is_algebraic
+            return Estimate(
+                self.reader, stream, solution, self.order, passes=self.passes, is_exact=is_exact
+            )
+
+    def after(self, source: Source, *, watch: bool) -> "State":
+        """Return the state after one sight of each row. Partitions take their turns."""
+
+        def step(state: State, own: Source) -> State:
+            state = state.copy(state.settings)
+            state.add(own, watch=watch)
+            return state
+
+        with serial_blas():
+            return source.fold(step, self)
+
+    def add(self, source: Source, *, watch: bool) -> list[Rows] | None:
+        """Take in each row once. Return the rows, unless they were many or had to be recoded."""
+        reader = self.reader
+        kept: list[Rows] | None = []
+        cells, was_swapped = 0, reader.classes.was_swapped
+        for rows in reader.learn(source, self.settings.threads):
+            if self.stream is None:
+                self.stream = self.empty_stream(rows, self.settings.half_life)
+            elif reader.classes.was_swapped != was_swapped:
+                self.stream.swap_outcomes()
+                kept = None
+            was_swapped, cells = reader.classes.was_swapped, cells + rows.cells
+            self.stream.add(weighable(rows), watch=watch)
+            kept = [*kept, rows] if kept is not None and cells <= _CACHE_CELLS else None
+        return kept
+
+    def empty_stream(self, first: Rows, half_life: float | None) -> Stream:
+        response, own = self.reader.response, self.settings
+        coordinates = Coordinates.around(first, self.reader.terms.intercept)
+        loss = Loss(response, coordinates, own.alpha, own.robust, own.threads, own.seed)
+        return Stream(loss, Totals.none(response, first), half_life, 0)
+
+    def require_rows(self) -> None:
+        """Refuse data from which nothing can be fitted."""
+        self.started()
+        if len(labels := self.reader.classes.labels) == 1:
+            raise ValueError(
+                f"The outcome has only one class, {labels[0]!r}, so no coefficient is finite. "
+                "Give rows of both."
+            )
+
+    def started(self) -> Stream:
+        if self.stream is None and self.reader.dropped:
+            raise ValueError(
+                "Every row has a missing cell, so none is left to fit. Leave out the columns that "
+                "are mostly missing."
+            )
+        require_weight(float(self.stream is not None))
+        assert self.stream is not None
+        return self.stream
+
+    @property
+    def order(self) -> Indices:
+        """For each coefficient of the report, its place in the fit."""
+        assert self.reader.design is not None
+        lead = int(self.reader.terms.intercept)
+        return np.concatenate([np.arange(lead), lead + self.reader.design.order])
+
+
+def weighable(rows: Rows) -> Rows:
+    if rows.weights is not None:
+        with np.errstate(over="ignore"):
+            require_weight(rows.total)
+    return rows

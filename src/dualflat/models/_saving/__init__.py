@@ -1,0 +1,1 @@
+"""The file format of a model. docs/format.md describes it."""

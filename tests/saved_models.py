@@ -1,0 +1,131 @@
+"""Models in every kind of state, with the rows that they go on with and what is read from them.
+
+`python tests/saved_models.py` writes those that tests/saved/<version>/ lacks, with their answers.
+A released folder is never changed.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import dualflat as dfl
+from dualflat import families
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def table(rows, seed):
+    """Only uniform draws are used, since NumPy keeps those the same from release to release."""
+    u = np.random.RandomState(seed).random_sample((rows, 12))
+    group = u[:, 0] < 0.4
+    a, b = u[:, 1:4].sum(axis=1) + 3 * group, u[:, 4:7].sum(axis=1) - 2 * group
+    return pd.DataFrame(
+        {
+            "a": a,
+            "b": np.where(u[:, 11] < 0.05, np.nan, b),
+            "größe cm": a + b + u[:, 7] + 1,
+            "town": np.array(["south", "north", "east"])[(u[:, 8] * (2 + group)).astype(int)],
+            "n": np.floor(-np.log(u[:, 9]) * (1 + a)),
+            "years": 0.5 + u[:, 10],
+            "paid": np.where(u[:, 9] < a / 7, "yes", "no"),
+        }
+    )
+
+
+def numbers(frame):
+    return frame[["a", "größe cm", "n", "years"]].to_numpy()
+
+
+def thin(frame):
+    x = numbers(frame)
+    return sparse.csr_array(x * (x > [0, 0, 4, 1.3]))
+
+
+def same(frame):
+    return frame
+
+
+MIXED = {("a", "b"): "gaussian", "town": "categorical", "n": families.NegativeBinomial(0.5)}
+FORMULA = "n ~ town * a + log(`größe cm`) + bs(b, knots=[0], lower_bound=-3, upper_bound=4)"
+REALS = ["a", "b", "größe cm", "years"]
+
+# Each has a model, whether `fit` begins it, its first rows, and the form of its input.
+CASES = {
+    "distribution": (lambda: dfl.Distribution(MIXED), True, 300, same),
+    "distribution-fading": (
+        lambda: dfl.Distribution(
+            "gamma", columns=pd.Index(["a"]), half_life=50, prior={"shape": 2, "rate": np.ones(1)}
+        ),
+        False,
+        100,
+        same,
+    ),
+    "glm": (lambda: dfl.GLM("poisson", formula=FORMULA, exposure="years"), True, 300, same),
+    "glm-labels": (
+        lambda: dfl.GLM("bernoulli", link="probit", formula="paid ~ a + town", robust=True),
+        False,
+        350,
+        same,
+    ),
+    "glm-recoded": (
+        lambda: dfl.GLM("gamma", formula="a ~ C(n > 2) + town", half_life=500, max_passes=9),
+        True,
+        200,
+        same,
+    ),
+    "glm-sparse": (lambda: dfl.GLM(alpha=0.1, offset=3), False, 150, thin),
+    "mixture": (lambda: dfl.Mixture(2, MIXED, random_state=0), True, 300, same),
+    "mixture-young": (
+        lambda: dfl.Mixture(2, columns=["a", "town"], random_state=np.random.RandomState(0)),
+        False,
+        200,
+        same,
+    ),
+    "subspace": (lambda: dfl.Subspace(2), False, 130, numbers),
+    "subspace-gaps": (lambda: dfl.Subspace(1, columns=REALS), True, 300, same),
+}
+
+
+def rows_for(name, rows, seed):
+    frame = table(rows, seed)
+    return CASES[name][3](frame), *[frame["years"].to_numpy() ** 2] * (name == "glm-sparse")
+
+
+def begun(name):
+    make, is_exact, rows, _ = CASES[name]
+    return (make().fit if is_exact else make().partial_fit)(*rows_for(name, rows, 0))
+
+
+def go_on(name, model):
+    for seed, rows in enumerate((1, 40, 300), 1):
+        model.partial_fit(*rows_for(name, rows, seed))
+    return model
+
+
+def answers(name, model):
+    X = rows_for(name, 5, 9)[0]
+    if isinstance(model, dfl.GLM):
+        parts = [model.coef_, model.stderr_, model.deviance_, model.predict_interval(X)]
+    elif isinstance(model, dfl.Subspace):
+        parts = [model.explained_variance_, model.transform(X)]
+    else:
+        parts = [model.score_samples(X)]
+    return np.concatenate([[model.n_samples_seen_], *map(np.ravel, parts)])
+
+
+if __name__ == "__main__":
+    from dualflat.models._saving._archive import VERSION
+
+    warnings.simplefilter("error")
+    (SAVED / str(VERSION)).mkdir(exist_ok=True)
+    for name in CASES:
+        if not (path := SAVED / str(VERSION) / f"{name}.dfl").exists():
+            model = begun(name)
+            model.save(path)
+            known = {"at_once": answers(name, model).tolist()}
+            known["later"] = answers(name, go_on(name, model)).tolist()
+            path.with_suffix(".json").write_text(json.dumps(known) + "\n")
