@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,19 @@ from saved_models import FORMULA, MIXED, REALS, numbers, table
 from test_cli import run
 
 import dualflat as dfl
+from dualflat import _progress
 from dualflat.models._glm import _survey
 from dualflat.models._mixture import _data
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 # The cluster leaves some sockets to the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
@@ -33,10 +35,14 @@ def client():
         yield own
 
 
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as own:
+        yield own
+
+
 @pytest.fixture
 def on_cluster(client):
-    import dask
-
     with dask.config.set(scheduler=client):
         yield client
 
@@ -60,8 +66,6 @@ def read(model, X):
 
 def uneven(frame, cuts=(0, 0, 3, 700, 700, 701, 1500, 1600, 1700, 1800, 1900)):
     """Some partitions are empty, one has a single row, and there are enough for a tree."""
-    import dask
-
     parts = [frame[a:b] for a, b in zip(cuts, [*cuts[1:], len(frame)], strict=True)]
     return dd.from_delayed([dask.delayed(part) for part in parts], meta=frame[:0])
 
@@ -87,7 +91,7 @@ def test_every_form_gives_the_same_fit(make, on_cluster, tmp_path):
         pl.from_pandas(frame),
         str(tmp_path / "*.csv"),
         tmp_path / "t.parquet",
-        da.from_array(x, chunks=(70_000, 3)),
+        da.from_array(x, chunks=(70_000, 3)).persist(),
         dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True),
         dfl.Files(tmp_path / "*.csv", scheduler=on_cluster),
     ):
@@ -201,7 +205,8 @@ def test_errors_name_their_place():
         dfl.mixing_weights(frame)
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(on_cluster, tmp_path):
+@pytest.mark.parametrize("model", [dfl.GLM("poisson"), dfl.Mixture(2, "gaussian", random_state=0)])
+def test_a_worker_killed_in_mid_fit_changes_nothing(model, tmp_path):
     x = numbers(table(200_000, 6))
 
     def fatal(block, armed):
@@ -213,15 +218,13 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(on_cluster, tmp_path):
                 os._exit(1)
         return block
 
-    for model in (dfl.GLM("poisson"), dfl.Mixture(2, "gaussian", random_state=0)):
-        (tmp_path / "reads").unlink(missing_ok=True)
-        on_cluster.wait_for_workers(2)
-        workers, results = set(on_cluster.nthreads()), []
+    with two_workers() as client, dask.config.set(scheduler=client):
+        workers, results = set(client.nthreads()), []
         for armed in (False, True):
             X = da.from_array(x, chunks=(30_000, -1)).map_blocks(fatal, armed, meta=x[:0])
             results.append(read(model.fit(X[:, [0, 1, 3]], x[:, 2]), x[:50, [0, 1, 3]]))
         assert_array_equal(*results)
-        assert workers - set(on_cluster.nthreads())
+        assert workers - set(client.nthreads())
 
 
 def test_only_a_sample_reaches_the_client(on_cluster):
@@ -260,3 +263,13 @@ def test_the_commands_take_a_scheduler(client, tmp_path, monkeypatch):
     ranked = run("fit", "*.csv", "-c", "a", "--scheduler", client.scheduler.address)
     assert ranked.stdout == run("fit", "*.csv", "-c", "a").stdout
     assert "pipe" in run("fit", "-", "--scheduler", client.scheduler.address).stderr
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_progress_counts_the_rows_of_the_partitions(is_local, client, monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "_is_watched", lambda: True)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    with dask.config.set(scheduler="threads" if is_local else client):
+        dfl.Distribution("poisson", verbose=True).fit(da.ones(1234, chunks=100))
+    assert "1,234 rows, " in capsys.readouterr().err

@@ -12,6 +12,7 @@ from dualflat._kernels._compile import kernel
 from dualflat._types import Floats
 
 LANES = 4
+_TURNED = 128  # Rows that are turned from columns at a time.
 _ROWS = 32  # Of X and of WX, which then share the nearest cache.
 
 
@@ -21,6 +22,18 @@ def centre_rows(
 ) -> None:
     """Fill the block with `lead` ones, x − centre and zeros, and multiply it by the point."""
     columns, slopes = x.shape[1], point[lead:]
+    if x.strides[0] < x.strides[1]:  # Stored by columns, as files and frames are.
+        for start in range(0, len(x), _TURNED):
+            rows, totals = block[start : start + _TURNED], predictor[start : start + _TURNED]
+            rows[:] = 0.0
+            rows[:, 0], totals[:] = 1.0, point[0] if lead else 0.0
+            for j in range(columns):
+                column, middle, slope = x[start : start + _TURNED, j], centre[j], slopes[j]
+                for i in range(len(rows)):
+                    value = column[i] - middle
+                    rows[i, lead + j] = value
+                    totals[i] += value * slope
+        return
     for i in range(len(x)):
         row, total = block[i], point[0] if lead else 0.0
         row[0] = 1.0

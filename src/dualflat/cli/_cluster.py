@@ -75,6 +75,7 @@ def _described(model: Any) -> dict[str, Any]:
         "rows": model.n_samples_seen_,
         "weights": model.weights_,
         "params": model.params_,
+        "passes": model.n_iter_,
         "mean_loglik": model.lower_bound_,
         "bic": model.bic_scores_,
         "converged": model.converged_,

@@ -34,7 +34,9 @@ def to_batch(
     columns: Sequence[Any], keys: tuple[Key, ...], start: int, origin: str | None = None
 ) -> Batch:
     """Join Arrow columns into a batch."""
-    values = np.empty((len(columns[0]), len(columns)), order="F")
+    # Arrow's pool reuses its pages, where the system would clear new ones for each batch.
+    buffer = pa.allocate_buffer(8 * len(columns) * len(columns[0]))
+    values = np.frombuffer(buffer, np.float64).reshape(len(columns), len(columns[0])).T
     levels = {}
     for j, column in enumerate(columns):
         values[:, j], found = _encode(column, keys[j])

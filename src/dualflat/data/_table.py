@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from dualflat._batch import Batch, Key
@@ -44,9 +45,8 @@ class Table(ABC):
 class Partitions(Protocol):
     """A table in consecutive pieces."""
 
-    @property
-    def client(self) -> Any:
-        """A `distributed.Client`, or None for Dask's current scheduler."""
+    def connected(self) -> AbstractContextManager[Any]:
+        """Give a `distributed.Client` for one round, or None for Dask's current scheduler."""
 
     @property
     def lengths(self) -> Sequence[int] | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -19,8 +20,6 @@ from dualflat.data._table import Table
 
 class DaskTable(Table):
     """Its rows are read only where they are, one partition at a time."""
-
-    client = None
 
     def __init__(self, X: Any) -> None:
         self._is_array = hasattr(X, "chunks")
@@ -53,6 +52,9 @@ class DaskTable(Table):
         return self._opened(
             pieces_of(self._X[self._X.columns[list(positions)].tolist()]), positions
         )
+
+    def connected(self) -> nullcontext[None]:
+        return nullcontext()
 
     def heed(self, cautions: Sequence[str], late: LateText | None) -> None:
         """A collection has its own types, so nothing is met in reading it."""

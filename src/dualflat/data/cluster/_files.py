@@ -2,9 +2,9 @@
 
 import copy
 import warnings
-import weakref
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from dualflat._batch import Batch
@@ -31,19 +31,16 @@ class FilePartitions:
         self._pieces = [piece for shard in shards for piece in shard.split(_PARTITION_CELLS)]
         self._warned: set[str] = set()
 
-    @cached_property
-    def client(self) -> Any:
+    def connected(self) -> Any:
         if isinstance(self._scheduler, Client):
-            return self._scheduler
+            return nullcontext(self._scheduler)
         try:
-            client = Client(self._scheduler, set_as_default=False, timeout=10)
+            return Client(self._scheduler, set_as_default=False, timeout=10)
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"No Dask scheduler answers at {self._scheduler}: {error}. Give its address, as "
                 "in tcp://host:8786."
             ) from None
-        weakref.finalize(self, client.close)
-        return client
 
     @property
     def lengths(self) -> Sequence[int] | None:

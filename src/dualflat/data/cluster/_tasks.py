@@ -11,6 +11,7 @@ from operator import attrgetter, or_
 from typing import Any
 
 import numpy as np
+from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import delayed
 
@@ -95,8 +96,11 @@ class Tasks:
 
     def _run(self, last: Any, leaves: list[Any]) -> Any:
         try:
-            with one_pass(self._rows) as advance:
-                done = self._watch(last, leaves, advance) if advance else self._compute(last)
+            with self._partitions.connected() as client, one_pass(self._rows) as advance:
+                if advance is None:
+                    done = last.compute(scheduler=client)
+                else:
+                    done = _watched(last, leaves, client, advance)
         except LateText as late:
             self._partitions.heed((), late)
             raise
@@ -106,27 +110,23 @@ class Tasks:
         return done.value
 
     def _compute(self, value: Any) -> Any:
-        return value.compute(scheduler=self._partitions.client)
+        with self._partitions.connected() as client:
+            return value.compute(scheduler=client)
 
-    def _watch(self, last: Any, leaves: list[Any], advance: Callable[[int], None]) -> Any:
-        """Compute a value, and count the rows of each leaf as it is done."""
-        from dask.base import get_scheduler
 
-        client = getattr(get_scheduler(scheduler=self._partitions.client), "__self__", None)
-        if not hasattr(client, "submit"):
-            keys = {leaf.key for leaf in leaves}
-            hook: Any = Callback
-            with hook(posttask=lambda key, done, *_: advance(done.rows) if key in keys else None):
-                return self._compute(last)
-        from distributed import as_completed
+def _watched(last: Any, leaves: list[Any], client: Any, advance: Callable[[int], None]) -> Any:
+    """Compute a value, and count the rows of each leaf as it is done."""
+    client = client or getattr(get_scheduler(), "__self__", None)
+    if not hasattr(client, "scheduler_info"):
+        keys = {leaf.key for leaf in leaves}
+        with Callback(posttask=lambda key, done, *_: advance(done.rows) if key in keys else None):
+            return last.compute()
+    from distributed import as_completed
 
-        cluster: Any = client
-        result, *counts = cluster.compute(
-            [last, *(delayed(attrgetter("rows"))(leaf) for leaf in leaves)]
-        )
-        for count in as_completed(counts, loop=cluster.loop):
-            advance(count.result())
-        return result.result()
+    result, *counts = client.compute([last, *map(delayed(attrgetter("rows")), leaves)])
+    for count in as_completed(counts, loop=client.loop):
+        advance(count.result())
+    return result.result()
 
 
 def _as_source(

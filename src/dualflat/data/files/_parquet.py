@@ -13,6 +13,7 @@ from dualflat._batch import Key
 from dualflat.data._table import check_names
 from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
+_CELLS = 2**20  # Several batches are in hand at once, and each is copied.
 _TYPES = {NUMBER: pa.float64(), BOOLEAN: pa.bool_(), TEXT: pa.string()}
 
 
@@ -29,7 +30,7 @@ class ParquetFile(Shard):
 
     def blocks(self, keys: Sequence[Key], cells: int, *, typed: bool = True) -> Iterator[list[Any]]:
         kinds = [self.reading.declared.get(key) if typed else None for key in keys]
-        height = max(min(cells, 2**21) // len(keys), 1)
+        height = max(min(cells, max(_CELLS, 1024 * len(keys))) // len(keys), 1)
         with self._opened() as file:
             for block in file.iter_batches(height, list(self._groups), keys, use_threads=False):
                 yield [

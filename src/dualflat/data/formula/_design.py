@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from dualflat._batch import Batch, Key, Levels, is_number
-from dualflat._types import Indices
+from dualflat._types import Floats, Indices
 from dualflat.data.formula._cells import Cells
 from dualflat.data.formula._expression import Expression
 from dualflat.data.formula._functions import Basis, Labels
@@ -161,7 +161,7 @@ class Coded:
                     entries.append(column)
                 else:
                     dense.append(column)
-        numbers = np.array(dense).T if dense else np.empty((rows, 0))
+        numbers = _side_by_side(dense, cells.batch.values)
         if not self.places:
             return numbers, None
         place, entry = np.column_stack(places), np.column_stack(entries)
@@ -237,6 +237,19 @@ class Coded:
         if j in self.levels:
             return f"{text}[{'T.' * reduced}{self.levels[j][choice]}]"
         return f"{text}[{fields[choice]}]" if fields else text
+
+
+def _side_by_side(columns: list[Floats], values: Any) -> Any:
+    """Join columns. If they are the first of the batch's own, as is usual, nothing is copied."""
+    if not columns:
+        return np.empty((values.shape[0], 0))
+    is_run = isinstance(values, np.ndarray) and len(columns) <= values.shape[1]
+    if is_run and all(
+        column.__array_interface__ == own.__array_interface__
+        for column, own in zip(columns, values.T, strict=False)
+    ):
+        return values[:, : len(columns)]
+    return np.array(columns).T
 
 
 def _first_levels(labels: Labels, name: str) -> Levels:

@@ -29,7 +29,7 @@ def fitted(state: State, source: Source, max_passes: int | None) -> State:
         if source.is_partitioned:
             state = state.after(source, watch=False)
         else:
-            kept = state.add(source, watch=False)
+            kept = state.add(source, watch=False, keep=limit > 1)
         state.require_rows()
         return state if limit == 1 else _refined(state, source, kept, limit)
 

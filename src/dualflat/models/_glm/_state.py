@@ -18,7 +18,7 @@ from dualflat.models._glm._rows import Rows
 from dualflat.models._glm._stream import Stream
 from dualflat.models._glm._totals import Totals
 
-_CACHE_CELLS = 2**24  # Up to 128 MB of checked rows are kept from one pass of `fit` to the next.
+_CACHE_CELLS = 2**23  # Up to 64 MB of checked rows are kept from one pass of `fit` to the next.
 FINER = 1e-3  # Passes over held rows are cheap, so their tolerance is this much finer.
 
 
@@ -82,10 +82,11 @@ class State:
         with serial_blas():
             return source.fold(step, self)
 
-    def add(self, source: Source, *, watch: bool) -> list[Rows] | None:
-        """Take in each row once. Return the rows, unless they were many or had to be recoded."""
+    def add(self, source: Source, *, watch: bool, keep: bool = False) -> list[Rows] | None:
+        """Take in each row once. If asked to `keep` them, return them unless they were too many."""
         reader = self.reader
-        kept: list[Rows] | None = []
+        least = (source.table.rows or 0) * 2
+        kept: list[Rows] | None = [] if keep and least <= _CACHE_CELLS else None
         cells, was_swapped = 0, reader.classes.was_swapped
         for rows in reader.learn(source, self.settings.threads):
             if self.stream is None:
