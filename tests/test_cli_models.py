@@ -127,17 +127,22 @@ def test_names_and_cells_stay_text(frame):
     assert {row[1] for row in rows[1:]} == {"'=y", "'+n"}
 
 
+def after(setup):
+    """Return the command, with a statement run first. `preexec_fn` would fork JAX's threads."""
+    then = "os.execv(sys.argv[1], sys.argv[1:])"
+    return [sys.executable, "-c", f"import os, resource, signal, sys; {setup}; {then}", *COMMAND]
+
+
 @posix
 @pytest.mark.parametrize("end", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_an_end_in_mid_write_leaves_the_earlier_output(end, frame, tmp_path):
     dfl.Distribution("gamma", columns="a").fit(frame).save("m")
     (tmp_path / "o.csv").write_text("kept")
     with subprocess.Popen(
-        [*COMMAND, "apply", "m", "-", "-o", "o.csv"],
+        [*after("signal.signal(signal.SIGINT, signal.SIG_DFL)"), "apply", "m", "-", "-o", "o.csv"],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         process.stdin.write(b"a\n")
         while not any(path.stat().st_size for path in tmp_path.glob(".o.*")):
@@ -153,15 +158,13 @@ def test_an_end_in_mid_write_leaves_the_earlier_output(end, frame, tmp_path):
 
 @posix
 def test_a_full_disk_leaves_the_earlier_model(frame, tmp_path):
-    import resource
-
+    cramped = after("resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))")
     run("regress", "old.csv", "n ~ a", "--save", "m")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     result = subprocess.run(
-        [*COMMAND, "regress", "new.parquet", "--resume", "m", "--save", "m"],
+        [*cramped, "regress", "new.parquet", "--resume", "m", "--save", "m"],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
     )
     assert result.returncode == 2
     assert "m was not written" in result.stderr

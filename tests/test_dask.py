@@ -74,7 +74,7 @@ def uneven(frame, cuts=(0, 0, 3, 700, 700, 701, 1500, 1600, 1700, 1800, 1900)):
     "make",
     [
         lambda: dfl.Distribution("gaussian"),
-        lambda: dfl.GLM("poisson", exposure=3),
+        lambda: dfl.GLM("poisson", exposure=3, tol=1e-9),  # Standard errors are good to `tol`.
         lambda: dfl.Mixture(2, "gaussian:diag", random_state=0),
         lambda: dfl.Subspace(2),
     ],
@@ -96,6 +96,16 @@ def test_every_form_gives_the_same_fit(make, on_cluster, tmp_path):
         dfl.Files(tmp_path / "*.csv", scheduler=on_cluster),
     ):
         assert_allclose(read(make().fit(X, y), x[:50]), expected, rtol=1e-8)
+
+
+def test_a_regression_agrees_at_its_default_tolerance():
+    x = numbers(table(300_000, 0))
+    y = np.floor(x[:, 2] / 2 + x[:, 3])
+    here, apart = (
+        dfl.GLM("poisson", exposure=3).fit(X, y) for X in (x, da.from_array(x, chunks=(70_000, 3)))
+    )
+    assert_allclose([*apart.coef_, apart.deviance_], [*here.coef_, here.deviance_], rtol=1e-11)
+    assert_allclose(apart.stderr_, here.stderr_, rtol=here.tol)
 
 
 @pytest.mark.parametrize("half_life", [None, 900])

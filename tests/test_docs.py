@@ -20,7 +20,9 @@ PAGES = [
 
 
 def needs_of(path):
-    for extra in re.findall(r"^import (torch|jax|optax|dask)\b", path.read_text("utf-8"), re.MULTILINE):
+    for extra in re.findall(
+        r"^import (torch|jax|optax|dask)\b", path.read_text("utf-8"), re.MULTILINE
+    ):
         pytest.importorskip(extra)
 
 

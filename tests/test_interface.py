@@ -2,6 +2,7 @@
 
 import inspect
 from enum import Enum
+from importlib.util import find_spec
 from pathlib import Path
 
 import typer
@@ -24,6 +25,8 @@ def describe(name, thing):
         yield name + signature(thing)
     elif issubclass(thing, Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in thing)
+    elif issubclass(thing, tuple):
+        yield f"{name}{thing._fields}"
     elif issubclass(thing, Exception):
         yield f"{name}: {thing.__base__.__name__}"
     else:
@@ -44,15 +47,19 @@ def members(name, cls):
             yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
 
 
-def interface():
+def interface(extras=True):
     yield from describe("dualflat", dualflat)
+    for name in ("optax", "plot", "torch") if extras else ():
+        yield from describe(f"dualflat.{name}", getattr(dualflat, name))
     for name, command in typer.main.get_command(_app).commands.items():
         yield from (f"dualflat {name} {flag}" for option in command.params for flag in option.opts)
 
 
 def test_the_interface_is_as_pinned():
     pinned = (Path(__file__).parent / "interface.txt").read_text("utf-8").splitlines()
-    assert list(interface()) == pinned
+    extras = all(find_spec(name) for name in ("matplotlib", "optax", "torch"))
+    needy = () if extras else ("dualflat.optax.", "dualflat.plot.", "dualflat.torch.")
+    assert list(interface(extras)) == [line for line in pinned if not line.startswith(needy)]
 
 
 if __name__ == "__main__":

@@ -8,7 +8,17 @@ import pytest
 import dualflat
 
 PACKAGE = Path(dualflat.__file__).parent
-LAYERS = ["_kernels", "geometry", "optimize", "families", "data", "problems", "models", "cli"]
+LAYERS = [
+    "_kernels",
+    "geometry",
+    "optimize",
+    "families",
+    "data",
+    "problems",
+    "models",
+    "plot",
+    "cli",
+]
 
 
 def imported(path):

@@ -65,10 +65,11 @@ _HOMES = {
     "poisson_inverse": "problems._poisson_inverse",
     "state_tomography": "problems._state_tomography",
 }
+_WITH_EXTRAS = ("optax", "plot", "torch")  # `import *` leaves these out.
 
 
 def __getattr__(name: str) -> Any:
-    if name not in (*__all__, "optax", "torch"):  # Those two need an extra, so * leaves them out.
+    if name not in (*__all__, *_WITH_EXTRAS):
         raise AttributeError(f"module 'dualflat' has no attribute {name!r}")
     if name not in _HOMES:
         return import_module(f"dualflat.{name}")

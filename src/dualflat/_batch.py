@@ -94,6 +94,11 @@ class Batch(Weighted):
             levels={i: self.levels[j] for i, j in enumerate(positions) if j in self.levels},
         )
 
+    def dense(self) -> "Batch":
+        """Return the same rows, in an array if they are sparse."""
+        values: Any = self.values
+        return replace(self, values=values.toarray()) if hasattr(values, "toarray") else self
+
     def describe(self, row: int, column: int | None = None) -> str:
         """Name a row or a cell for a message. A file's rows count from 1, below its header."""
         row += self.start

@@ -19,6 +19,7 @@ from dualflat.cli._options import (
     Weights,
     column_names,
     output_option,
+    plot_option,
 )
 from dualflat.cli._outcome import outcome, print_json
 from dualflat.cli._running import Run
@@ -38,6 +39,7 @@ def fit(
     half_life: HalfLife = None,
     output: Annotated[Path | None, output_option("each row's log density")] = None,
     keep: Keep = None,
+    plot: Annotated[Path | None, plot_option("each fit over its histogram")] = None,
     save: Save = None,
     resume: Resume = None,
     jobs: Jobs = None,
@@ -49,13 +51,13 @@ def fit(
     with outcome():
         names = column_names(columns, files)
         if family is not None or resume is not None:
-            run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep)
+            run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)
             settings = {"family": family, "columns": names, "half_life": half_life}
             run.complete(Distribution(), settings, _described)
             return
-        needy = {"--half-life": half_life, "--output": output, "--keep": keep, "--save": save}
+        needy = {"half-life": half_life, "output": output, "keep": keep, "plot": plot, "save": save}
         for flag in (flag for flag, value in needy.items() if value is not None):
-            raise ValueError(f"{flag} needs --family. Without it, families are only ranked.")
+            raise ValueError(f"--{flag} needs --family. Without it, families are only ranked.")
         _rank(files, names, sample_weight, jobs, as_json)
 
 

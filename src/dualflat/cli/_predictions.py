@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dualflat.data._columns import locate
 from dualflat.data._input import open_table
 from dualflat.data._memory import Held
-from dualflat.data._source import locate
 from dualflat.data.files._writing import check_format, write_tables
 from dualflat.models._distribution import Distribution
 from dualflat.models._mixture._model import Mixture

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dualflat._batch import Key
-from dualflat.data._source import Source, locate
+from dualflat.data._columns import locate
+from dualflat.data._source import Source
 from dualflat.data._table import Table
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dualflat._batch import BOOLEAN, Batch, Key
-from dualflat.data._table import Table, check_names
+from dualflat.data._columns import check_names
+from dualflat.data._table import Table
 
 
 def list_as_array(rows: Any) -> NDArray[Any]:

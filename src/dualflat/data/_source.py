@@ -1,11 +1,9 @@
 """Chosen columns and checked row weights, as a source of batches."""
 
-import difflib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -14,40 +12,10 @@ from dualflat._batch import Batch, Key
 from dualflat._errors import NoRows
 from dualflat._progress import watched
 from dualflat._types import Floats
+from dualflat.data._columns import locate
 from dualflat.data._table import BATCH_CELLS, Table
 
 Result = TypeVar("Result")
-
-
-def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
-    """Return the positions of one or several columns, each given by name or by position."""
-    index: dict[Any, int] = {key: j for j, key in enumerate(keys)}
-    positions = []
-    for column in [columns] if isinstance(columns, str | Integral) else columns:
-        if column in index and not isinstance(column, bool | np.bool_):
-            positions.append(index[column])
-        elif str(column) in index:  # A label that is a number, such as a year.
-            positions.append(index[str(column)])
-        elif (
-            type(column) is not bool
-            and isinstance(column, Integral)
-            and -len(keys) <= int(column) < len(keys)
-        ):
-            positions.append(int(column) % len(keys))
-        else:
-            raise ValueError(f"There is no column {column!r}. {_hint(keys, column)}")
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"A column is named twice in {list(columns)}. Name each once.")
-    return tuple(positions)
-
-
-def _hint(keys: Sequence[Key], column: Any) -> str:
-    if not isinstance(keys[0], str):
-        return f"X has no column names; use positions from 0 to {len(keys) - 1}."
-    folded = {str(key).casefold(): key for key in keys}
-    close = [folded[own] for own in difflib.get_close_matches(str(column).casefold(), folded, n=1)]
-    shown = ", ".join(map(repr, keys[:20])) + (", …" if len(keys) > 20 else "")
-    return f"Did you mean {close[0]!r}?" if close else f"The columns are {shown}."
 
 
 @dataclass(frozen=True)
@@ -79,6 +47,10 @@ class Source:
     @property
     def keys(self) -> tuple[Key, ...]:
         return tuple(self.table.keys[j] for j in self.positions)
+
+    def only(self, column: int) -> "Source":
+        """Return one of the chosen columns."""
+        return replace(self, positions=(self.positions[column],))
 
     @property
     def is_partitioned(self) -> bool:

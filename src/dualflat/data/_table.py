@@ -1,7 +1,6 @@
 """What every kind of input is, once it has been opened."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -57,16 +56,3 @@ class Partitions(Protocol):
 
     def heed(self, cautions: Sequence[str], late: LateText | None) -> None:
         """Learn what the workers met."""
-
-
-def check_names(names: Sequence[Any], where: str, more: str = "") -> tuple[Key, ...]:
-    """Return column names as keys. The labels 0, 1, … in order are positions; others are text."""
-    if all(not isinstance(name, str) and name == j for j, name in enumerate(names)):
-        return tuple(range(len(names)))
-    names = [str(name) for name in names]
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise ValueError(
-            f"{where} has several columns named {repeated[0]!r}. Rename all but one{more}."
-        )
-    return tuple(names)

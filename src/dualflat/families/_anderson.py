@@ -6,6 +6,7 @@ import numpy as np
 
 from dualflat._types import Floats
 from dualflat.families._summary import ratio
+from dualflat.optimize._stopping import Stall
 
 _MEMORY = 20
 
@@ -25,12 +26,12 @@ def fixed_point(
     image, value = step(point)
     images: list[Floats] = []
     residuals: list[Floats] = []
-    steps, idle, least = 0, 0, np.inf
+    steps, stall = 0, Stall()
     while steps < max_steps:
         residual = ratio(image - point, units)
         size = np.abs(residual).max()
-        least, idle = (size, 0) if size < least else (least, idle + 1)
-        if size <= tol or (size < 1e4 * tol and idle > 10):
+        stall.see(size)
+        if size <= tol or (size < 1e4 * tol and stall.idle > 10):
             return image, True
         images, residuals = [*images[-_MEMORY:], image], [*residuals[-_MEMORY:], residual]
         shares = np.linalg.lstsq(np.diff(residuals, axis=0).T, residual, rcond=1e-10)[0]

@@ -159,9 +159,9 @@ class Likelihood(ABC):
         if not missing.any():
             return x, None
         if not self.joint:
-            return np.where(missing, self.support.example, x), ~missing
+            return np.where(missing, self.support._example, x), ~missing
         present = np.asarray(~missing.any(axis=1))
-        return np.where(present[:, None], x, self.support.example), present
+        return np.where(present[:, None], x, self.support._example), present
 
     def _score(self, batch: Batch, params: Params) -> Floats:
         """Return each row's log density. What is missing is left out."""
@@ -224,7 +224,7 @@ class Likelihood(ABC):
             return None
         from dualflat._kernels.moments import column_sums
 
-        sums = column_sums(x, *self.support.ends, self.support.whole, threads)
+        sums = column_sums(x, *self.support._ends, self.support.whole, threads)
         return None if sums is None else Sums(len(x), *sums)
 
     def _of_moments(self, moments: Moments) -> Any:
@@ -303,7 +303,7 @@ class Likelihood(ABC):
 
     def _varied_rows(self, columns: int) -> Floats:
         """Return a few observations that differ, so that their fit is off the boundary."""
-        (low, high), middle = self.support.ends, self.support.example
+        (low, high), middle = self.support._ends, self.support._example
         values = np.array(
             [max(middle - 1, (middle + low) / 2), middle, min(middle + 1, (middle + high) / 2)]
         )

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dualflat._batch import Batch, is_number
+from dualflat._settings import whole
 from dualflat._types import Flags, Floats, Indices
 from dualflat.families._base import UNIT, Estimate, Params, as_params
-from dualflat.families._counts import Binomial, check_trials
+from dualflat.families._counts import Binomial
 from dualflat.families._expectation import expectation
 from dualflat.families._family import Family
 from dualflat.families._potentials import Scaled
@@ -172,8 +173,7 @@ class Categorical(_Shares):
         found, codes[present] = np.unique(x[present], return_inverse=True)
         if batch.levels:
             return np.array([batch.levels[0][int(code)] for code in found]), codes
-        whole = (found == np.rint(found)).all()
-        return found.astype(np.int64) if whole else found, codes
+        return found.astype(np.int64) if (found == np.rint(found)).all() else found, codes
 
     def _positions(self, batch: Batch) -> Indices:
         """Return each row's position among the categories: −1 if missing, and −2 if unknown."""
@@ -258,7 +258,7 @@ class Multinomial(_Shares):
     joint = True
 
     def __init__(self, trials: int | None = None) -> None:
-        self.trials = None if trials is None else check_trials(trials)
+        self.trials = None if trials is None else whole("trials", trials)
         self._trials = float(self.trials or 1)
 
     def __repr__(self) -> str:

@@ -116,7 +116,7 @@ class Beta(Family):
         return {"a": np.asarray(natural)[..., 0], "b": np.asarray(natural)[..., 1]}
 
     def sample(self, params: Params, size: Any, rng: np.random.Generator) -> Any:
-        return np.clip(rng.beta(params["a"], params["b"], size), TINY, self.support.ends[1])
+        return np.clip(rng.beta(params["a"], params["b"], size), TINY, self.support._ends[1])
 
     def to_scipy(self, params: Params) -> Any:
         from scipy import stats

@@ -1,11 +1,11 @@
 """Families of whole numbers."""
 
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
+from dualflat._settings import whole
 from dualflat._types import Floats
 from dualflat.families._base import POSITIVE, UNIT, Params
 from dualflat.families._one_parameter import OneParameter
@@ -56,7 +56,7 @@ class Binomial(OneParameter):
     ranges: ClassVar = {"probability": UNIT}
 
     def __init__(self, trials: int) -> None:
-        self.trials = check_trials(trials)
+        self.trials = whole("trials", trials)
         self.support = Support(0, self.trials, whole=True)
 
     def __repr__(self) -> str:
@@ -218,14 +218,6 @@ class Geometric(OneParameter):
     def _log_density(self, x: Floats, params: Params) -> Floats:
         chance = params["probability"]
         return np.asarray(special.xlog1py(x - self.start, -chance) + np.log(chance))
-
-
-def check_trials(trials: Any) -> int:
-    """Return a number of trials, or refuse it."""
-    whole = isinstance(trials, Integral) or (isinstance(trials, float) and trials.is_integer())
-    if not whole or trials < 1:
-        raise ValueError(f"trials is {trials!r}, but it must be a whole number from 1 up.")
-    return int(trials)
 
 
 def _log_binomial(hits: Any, misses: Any, chance: Floats, against: Floats) -> Floats:

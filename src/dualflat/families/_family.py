@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from dualflat._settings import choice
 from dualflat._types import Floats
 from dualflat.families._base import REAL, Estimate, Likelihood, Params, as_params
 from dualflat.families._expectation import expectation
@@ -55,12 +56,12 @@ class Family(Likelihood):
             )
             return np.asarray(slopes @ self.geometry.metric(self.to_natural(params), slopes).T)
 
-        _check_choice("coordinates", coordinates, ("everyday", "natural", "mean"))
+        choice("coordinates", coordinates, ("everyday", "natural", "mean"))
         return self._each(params, one)
 
     def cramer_rao(self, params: Params, coordinates: Coordinates = "everyday") -> Floats:
         """Return the Cramér–Rao bound for one observation. Divide by n for n of them."""
-        _check_choice("coordinates", coordinates, ("everyday", "natural", "mean"))
+        choice("coordinates", coordinates, ("everyday", "natural", "mean"))
         if coordinates != "everyday":  # The two metrics are each other's inverses.
             return self.fisher_information(
                 params, "mean" if coordinates == "natural" else "natural"
@@ -122,7 +123,7 @@ class Family(Likelihood):
         )
 
     def _combination(self, members: Sequence[Params], shares: Floats, kind: Connection) -> Params:
-        _check_choice("kind", kind, ("natural", "mean"))
+        choice("kind", kind, ("natural", "mean"))
         there = self.to_natural if kind == "natural" else self.to_mean
         back = self.from_natural if kind == "natural" else self.from_mean
         pairs = zip(shares, members, strict=True)
@@ -222,8 +223,3 @@ def _slopes(function: Callable[[Floats], Floats], point: Floats) -> Floats:
         return np.broadcast_to(slope, function(point).shape)
 
     return np.array([along(axis) for axis in np.eye(len(point))])
-
-
-def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}, but it must be one of {', '.join(choices)}.")

@@ -2,12 +2,12 @@
 
 import copy
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from dualflat._batch import Batch
+from dualflat._settings import whole
 from dualflat._types import Floats
 from dualflat.families import _sketches as sketches
 from dualflat.families._base import POSITIVE, REAL, Estimate, Params, as_params
@@ -38,10 +38,7 @@ class LowRankGaussian(Family):
     _guide: Moments | None = None
 
     def __init__(self, rank: float) -> None:
-        is_whole = isinstance(rank, Integral) or (isinstance(rank, float) and rank.is_integer())
-        if not is_whole or rank < 1:
-            raise ValueError(f"rank is {rank!r}, but it must be a whole number from 1 up.")
-        self.rank = int(rank)
+        self.rank = whole("rank", rank)
 
     def __repr__(self) -> str:
         return f"LowRankGaussian({self.rank})"

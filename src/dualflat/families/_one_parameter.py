@@ -71,7 +71,7 @@ class OneParameter(Family):
         return self.to_mean(params), like.spread
 
     def _estimate(self, summary: Any, columns: int) -> Estimate:
-        low, high = self.support.ends
+        low, high = self.support._ends
         mean = np.clip(summary.mean, low, high)
         return Estimate(self, self.from_mean(mean), ((mean == low) | (mean == high))[..., 0])
 

@@ -36,7 +36,7 @@ class Support:
         return f"finite {kind}"
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def _ends(self) -> tuple[float, float]:
         """The least and the greatest float in the range."""
         low, high = self.lower, self.upper
         if self.strict:
@@ -44,14 +44,14 @@ class Support:
         return max(low, -_HUGE), min(high, _HUGE)
 
     @property
-    def example(self) -> float:
+    def _example(self) -> float:
         """One value of the support."""
-        low, high = self.ends
+        low, high = self._ends
         middle = (low + high) / 2 if high - low < 4 else min(max(1.0, low + 1), high - 1)
         return float(math.ceil(middle)) if self.whole else middle
 
     def contains(self, x: Any) -> Flags:
         """Say for each value whether it is in the support."""
-        x, (low, high) = np.asarray(x, dtype=np.float64), self.ends
+        x, (low, high) = np.asarray(x, dtype=np.float64), self._ends
         inside = (x >= low) & (x <= high)
         return np.asarray(inside & (x == np.floor(x)) if self.whole else inside)

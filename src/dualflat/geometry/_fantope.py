@@ -1,12 +1,12 @@
 """The von Neumann entropy on matrices of a fixed trace, with eigenvalues from 0 to 1."""
 
 import math
-from numbers import Integral
 
 import array_api_compat as compat
 
 from dualflat._arrays import Array, Namespace, epsilon, like
 from dualflat._errors import DomainError
+from dualflat._settings import whole
 from dualflat.geometry._special import exp_divergence, log_ratio, logsumexp, relative_entropy, xlogy
 from dualflat.geometry._spectral import (
     Spectral,
@@ -38,9 +38,7 @@ class Fantope(Spectral):
     _has_cap = True
 
     def __init__(self, rank: int) -> None:
-        if not isinstance(rank, Integral) or rank < 1:
-            raise ValueError(f"rank is {rank!r}, but it must be a whole number from 1 up.")
-        self.rank: int = int(rank)
+        self.rank: int = whole("rank", rank)
 
     def __repr__(self) -> str:
         return f"Fantope({self.rank})"

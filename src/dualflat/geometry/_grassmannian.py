@@ -8,6 +8,7 @@ import numpy as np
 
 from dualflat._arrays import Array, Namespace, as_array, epsilon, largest, like
 from dualflat._errors import DomainError
+from dualflat._settings import choice
 from dualflat.geometry._spectral import hermitian, identity
 
 
@@ -99,8 +100,7 @@ class Grassmannian:
         shares = np.ones(count) if weights is None else np.asarray(weights, dtype=np.float64)
         if shares.shape != (count,) or not ((shares >= 0).all() and 0 < shares.sum() < np.inf):
             raise ValueError("Give at least one subspace, and one non-negative weight for each.")
-        if kind not in ("divergence", "distance"):
-            raise ValueError(f"kind is {kind!r}, but it must be 'divergence' or 'distance'.")
+        choice("kind", kind, ("divergence", "distance"))
         given: Any = points
         each = [given[i, ...] if hasattr(given, "shape") else given[i] for i in range(count)]
         first, bases = _Basis(each[0]), [_pair(each[0], point)[2] for point in each]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -163,34 +162,5 @@ class DensityModel(Model):
         """Return Akaike's information criterion on X. Lower is better."""
         return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
 
-    def _checked_count(self, n_samples: Any) -> int:
-        if not isinstance(n_samples, int | np.integer) or n_samples < 1:
-            raise ValueError(
-                f"n_samples is {n_samples!r}, but it must be a whole number from 1 up."
-            )
-        return int(n_samples)
-
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         return self._total(partial(self._in_blocks, self._log_density), X, sample_weight)
-
-
-def as_generator(random_state: Any) -> np.random.Generator:
-    """Accept a seed, a Generator or scikit-learn's RandomState."""
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
-    return np.random.default_rng(random_state)
-
-
-def as_seed(random_state: Any) -> int:
-    """Return a seed for a search whose result hardly depends on it. None is 0."""
-    return 0 if random_state is None else int(as_generator(random_state).integers(2**62))
-
-
-def check_passes(max_passes: Any, tol: Any) -> None:
-    """Refuse a limit on the passes of an exact fit, or a tolerance, that makes no sense."""
-    if not isinstance(tol, Real) or not 0 < float(tol) < np.inf:
-        raise ValueError(f"tol is {tol!r}, but it must be a positive number.")
-    if max_passes is not None and not (isinstance(max_passes, Integral) and int(max_passes) >= 1):
-        raise ValueError(
-            f"max_passes is {max_passes!r}, but it must be a whole number from 1 up, or None."
-        )

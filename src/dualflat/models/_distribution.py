@@ -12,10 +12,11 @@ from dualflat._batch import Batch
 from dualflat._errors import BoundaryWarning
 from dualflat._kernels.threads import thread_count
 from dualflat._report import Digits, Report, count
+from dualflat._settings import as_generator, whole
 from dualflat._types import Floats
 from dualflat.data._input import refuse_ambiguous_row
 from dualflat.data._source import Source, require_weight
-from dualflat.models._base import DensityModel, as_generator
+from dualflat.models._base import DensityModel
 from dualflat.models._calls import fitting
 from dualflat.models._fitted import Fitted
 from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
@@ -183,7 +184,7 @@ class Distribution(DensityModel):
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> Any:
         """Draw rows from the fitted distribution."""
         rng = as_generator(self.random_state if random_state is None else random_state)
-        n_samples = self._checked_count(n_samples)
+        n_samples = whole("n_samples", n_samples)
         draws = []
         for fit in self._fits:
             shape = (n_samples,) if fit.family.joint else (n_samples, len(fit.part.keys))

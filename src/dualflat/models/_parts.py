@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dualflat._batch import Key
-from dualflat.data._source import locate
+from dualflat.data._columns import locate
 from dualflat.families._family import Family
 from dualflat.families._names import as_family
 

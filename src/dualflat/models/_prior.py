@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from dualflat._settings import number
 from dualflat.families._base import Params
 from dualflat.models._parts import Part
 
@@ -13,10 +12,7 @@ def priors_of(
     parts: Sequence[Part], prior: Mapping[Any, Any] | None, weight: float
 ) -> tuple[tuple[Params, float] | None, ...]:
     """Check a prior, and return each part's. With several parts it is keyed as `params_` is."""
-    if not 0 <= weight < np.inf:
-        raise ValueError(
-            f"prior_weight is {weight}, but it must be a number of rows, zero or more."
-        )
+    number("prior_weight", weight)
     if prior is None or weight == 0:
         return (None,) * len(parts)
     if not isinstance(prior, Mapping):

@@ -36,7 +36,7 @@ class Gate:
         self._fussy = [part for part in parts if part.family._has_own_check]
         ranges: dict[int, tuple[float, float, bool]] = {}
         for part in parts if self._open else ():
-            low, high = part.family.support.ends
+            low, high = part.family.support._ends
             low = 1 / _SAFE if 0 < low < 1 / _SAFE else max(low, -_SAFE)
             ranges |= dict.fromkeys(
                 part.positions, (low, min(high, _SAFE), part.family.support.whole)

@@ -1,9 +1,11 @@
 """The one loop: it takes a method's iterates, decides when to stop, and reports why."""
 
 import inspect
+from array import array
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
+import numpy as np
 from scipy.optimize import OptimizeResult
 
 from dualflat.optimize._stopping import Confirmation, Iterate, Status, Stopping
@@ -39,7 +41,7 @@ def drive(
     first = best = current = next(method)
     status: Status | None = None
     nit, idle, patience, random = 0, 0, 20, False
-    confirmation = Confirmation(stopping)
+    confirmation, history = Confirmation(stopping), array("d", (first.value, first.residual))
     while status is None:
         if not random and stopping.met(first, current) and confirmation.holds(current, nit):
             random = stopping.is_random(current)
@@ -59,10 +61,12 @@ def drive(
                 status, current = (end.value, current) if status is None else (status, best)
                 break
             nit += 1
+            history.extend((current.value, current.residual))
             best, idle = (current, 0) if current.residual < best.residual else (best, idle + 1)
             status = notify(current, nit)
     assert status is not None
     result = _result(current, nit, stopping)
+    result.history = {"fun": np.array(history[::2]), "residual": np.array(history[1::2])}
     tolerance = stopping.tolerance(first, current)
     evidence = f"The {stopping.test} is {current.residual:.3g}, "
     if status is Status.CONVERGED and current.residual > tolerance:

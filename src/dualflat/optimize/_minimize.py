@@ -9,12 +9,14 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from dualflat._arrays import Array
+from dualflat._settings import choice
 from dualflat.geometry import Euclidean
 from dualflat.optimize._descent import descend
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._metric import GivenMetric
 from dualflat.optimize._objective import Objective
 from dualflat.optimize._opening import open_space
+from dualflat.optimize._rounding import rounding
 from dualflat.optimize._schedule import Schedule, StepSize, as_schedule
 from dualflat.optimize._secant import SecantSteps
 from dualflat.optimize._space import FlatSpace
@@ -73,7 +75,8 @@ def minimize(
     OptimizeResult
         `x`, `fun`, `jac`, `gap`, `success`, `status` (a `Status`), `message`, `nit`, `nfev` and
         `njev`. For a convex function `gap` bounds `fun` minus the minimum. It is None on an
-        unbounded domain, and for a random gradient.
+        unbounded domain, and for a random gradient. `history` has arrays of each step's "fun" and
+        "residual", which is the gap where there is one.
 
     Examples
     --------
@@ -85,8 +88,7 @@ def minimize(
     >>> result.x.round(6), result.success, result.gap < 1e-7
     (array([0.8, 0.2, 0. ]), True, True)
     """
-    if method not in _METHODS:
-        raise ValueError(f"method is {method!r}, but it must be one of {', '.join(_METHODS)}.")
+    choice("method", method, _METHODS)
     if metric is not None and method != "natural":
         raise ValueError("Only the natural gradient uses a metric. Add method='natural'.")
     args = args if isinstance(args, tuple) else (args,)
@@ -102,7 +104,7 @@ def minimize(
         if schedule is None and not loose:
             stopping = replace(
                 stopping,
-                rounding=objective.rounding,
+                rounding=partial(rounding, objective),
                 is_random=partial(objective.is_random, looks=1),
             )
         else:

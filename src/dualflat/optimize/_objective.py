@@ -46,7 +46,7 @@ class Objective:
         self._fun, self._jac, self._args = fun, jac, args
         self.space, self.xp = space, space.xp
         self.evaluations = 0
-        value, gradient = self._call(start.x)
+        value, gradient = self.call(start.x)
         if not math.isfinite(value):
             raise ValueError(f"fun(x0) is {value}. Start at a point where the function is finite.")
         if not is_finite(self.xp, gradient):
@@ -66,7 +66,8 @@ class Objective:
         else:
             self.test = "gradient mapping"
 
-    def _call(self, x: Array) -> tuple[float, Array]:
+    def call(self, x: Array) -> tuple[float, Array]:
+        """Return the value and the gradient, which need not be finite."""
         self.evaluations += 1
         value = self._fun(x, *self._args)
         if self._jac is True:
@@ -99,7 +100,7 @@ class Objective:
 
     def probe(self, point: Point) -> Probe | None:
         """Evaluate f at a point. None means that it is not defined there."""
-        value, gradient = self._call(point.x)
+        value, gradient = self.call(point.x)
         if value == -math.inf or (math.isfinite(value) and is_finite(self.xp, gradient)):
             return Probe(point, value, gradient)
         return None
@@ -129,53 +130,11 @@ class Objective:
         earlier = probe.x if residual == 0 else earlier
         return Iterate(probe.x, probe.value, probe.gradient, residual, earlier)
 
-    def rounding(self, iterate: Iterate) -> float:
-        """Estimate the residual that rounding alone would leave near an iterate.
-
-        The gradient's change over a small move is scaled down to a move of a few roundings. A
-        kink, where the gradient jumps, is scaled down too, and so is not mistaken for rounding.
-        """
-        xp, x = self.xp, iterate.x
-        h = self.eps**0.5
-        ripple = xp.cos(2.4 * xp.cumulative_sum(xp.ones_like(xp.abs(xp.reshape(x, (-1,))))))
-        ripple = xp.reshape(ripple, x.shape)
-        is_matrix = getattr(self.space.geometry, "_axes", 1) == 2
-        ripple = (ripple + ripple.mT) / 2 if is_matrix else ripple
-        size = xp.abs(x) if self.bounded else xp.abs(x) + xp.abs(x - self.start.x)
-        nudge = ripple * size
-        if is_matrix:  # Scaling rows and columns alike keeps a matrix positive.
-            each = xp.linalg.diagonal(ripple)
-            nudge = x * (each[..., :, None] * (1 + h * each[..., None, :]) + each[..., None, :])
-        value, gradient = self._call(x + h * nudge)
-        change = (gradient - iterate.gradient) / h
-        if not (math.isfinite(value) and is_finite(xp, change)):
-            change = xp.zeros_like(x)
-        noise = 64 * self.eps * (xp.abs(change) + xp.abs(iterate.gradient))
-        if self.test == "gradient mapping":
-            return 64 * self.eps * self.residual(self.start.point, self.start.gradient) + math.sqrt(
-                abs(inner(xp, noise, self._natural_or_plain(x, noise)))
-            )
-        if (
-            is_matrix
-        ):  # Small eigenvalues keep no digits of their own, so f is judged more coarsely.
-            noise = noise + h / 100 * largest(xp, self.space.reduce(Point(x), iterate.gradient))
-        level = max(
-            self.residual(Point(x), xp.astype(sign * noise * ripple, x.dtype)) for sign in (1, -1)
-        )
-        if self.eps < 1e-10 or self.bounded or is_matrix or self.space.is_curved:
-            return level
-        # In float32, one stiff variable's rounding can exceed the whole gradient of the others.
-        clear = xp.where(xp.abs(iterate.gradient) > 8 * noise, iterate.gradient, xp.zeros_like(x))
-        return 0.0 if self.residual(Point(x), clear) > 0.01 * level else level
-
-    def _natural_or_plain(self, x: Array, v: Array) -> Array:
-        return self.space.natural(x, v) if hasattr(self.space.geometry, "inverse_metric") else v
-
     def is_random(self, iterate: Iterate, looks: int = 3) -> bool:
         """Say whether more looks at a point give other gradients. One could agree by chance."""
         size = max(largest(self.xp, iterate.gradient), largest(self.xp, self.start.gradient))
         return any(
-            largest(self.xp, self._call(iterate.x)[1] - iterate.gradient) > self.eps**0.5 * size
+            largest(self.xp, self.call(iterate.x)[1] - iterate.gradient) > self.eps**0.5 * size
             for _ in range(looks)
         )
 

@@ -36,6 +36,11 @@ class Space:
         self.geometry, self._example = geometry, example
         self.xp: Namespace = as_array(example)[0]
 
+    @property
+    def has_matrices(self) -> bool:
+        """Whether a point is a Hermitian matrix."""
+        return getattr(self.geometry, "_axes", 1) == 2
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.geometry, self._example)  # A module cannot be pickled.
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from numbers import Integral
 from typing import NamedTuple
 
 from dualflat._arrays import Array, as_array, largest
+from dualflat._settings import whole
 
 _STAGE_FALL = 30
 _QUICK_STAGE = 10  # Steps.
@@ -59,8 +59,7 @@ class Stopping:
     def __post_init__(self) -> None:
         if self.tol is not None and not self.tol >= 0:
             raise ValueError(f"tol is {self.tol}, but it must be zero or more.")
-        if not isinstance(self.max_iter, Integral) or self.max_iter < 0:
-            raise ValueError(f"max_iter is {self.max_iter!r}, but it must be a whole number ≥ 0.")
+        whole("max_iter", self.max_iter, least=0)
 
     def tolerance(self, first: Iterate, current: Iterate) -> float:
         if self.tol is not None:
@@ -96,6 +95,16 @@ class Stopping:
             return None
         reached = self.tol is None or best.residual <= self.tol
         return Status.CONVERGED if reached else Status.PRECISION_LIMIT
+
+
+class Stall:
+    """The lowest residual so far, and how many steps have failed to beat it."""
+
+    lowest, idle = math.inf, 0
+
+    def see(self, residual: float) -> None:
+        is_lower = residual < self.lowest
+        self.lowest, self.idle = (residual, 0) if is_lower else (self.lowest, self.idle + 1)
 
 
 class Confirmation:

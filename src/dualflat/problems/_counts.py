@@ -76,9 +76,7 @@ class Counts:
             )
         size = len(self.sums)
         matrix = np.column_stack([self.signal(np.eye(1, size, j)[0]) for j in range(size)])
-        return np.where(
-            matrix > min(-10 * min(matrix.min(), 0), _ROUNDING * matrix.max()), matrix, 0.0
-        )
+        return np.maximum(_without_noise(matrix, _ROUNDING), 0.0)
 
     def _checked_sums(self) -> tuple[Floats, Floats]:
         """Return the sums of the columns and of the rows, and check what an operator lets us."""
@@ -93,10 +91,7 @@ class Counts:
         if self._matrix is None:
             slight = max(_ROUNDING, 10 * np.finfo(np.result_type(sums[0], np.float32)).eps)
             sums = [
-                non_negative(
-                    np.where(np.abs(s) <= min(-10 * s.min(), slight * s.max()), 0, s),
-                    f"The sum of A's {name}",
-                )
+                non_negative(_without_noise(s, slight), f"The sum of A's {name}")
                 for s, name in zip(sums, ("column", "row"), strict=True)
             ]
             left, right = (
@@ -113,6 +108,12 @@ class Counts:
                     "A's rmatvec is not the transpose of its matvec. For a blur, flip the kernel."
                 )
         return sums[0], sums[1]
+
+
+def _without_noise(values: Floats, rounding: float) -> Floats:
+    """Restore the zeros, judging the noise on them by the most negative entry."""
+    noise = min(-10 * values.min(), rounding * values.max())
+    return np.where(np.abs(values) <= noise, 0.0, values)
 
 
 def _as_operator(A: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from dualflat._progress import progress
 from dualflat._types import Floats, Indices
 from dualflat.data._matrix import read_matrix
 from dualflat.optimize._driver import Method, drive
-from dualflat.optimize._stopping import Iterate, Status, Stopping
+from dualflat.optimize._stopping import Iterate, Stall, Status, Stopping
 from dualflat.problems._checks import reported
 from dualflat.problems._likelihoods import Likelihoods, Mixed
 from dualflat.problems._nonnegative import LEAST_SHARE, candidates, nonnegative_step
@@ -114,12 +114,12 @@ def _natural_gradient(likelihoods: Likelihoods, start: Floats | None) -> Method:
     the answer and not the width of the matrix.
     """
     mixed, used = _begin(likelihoods, start)
-    lowest, idle = np.inf, 0
+    stall = Stall()
     for _ in count():
         gap = max(float(mixed.ratios.max()) - 1, 0.0)
         yield Iterate(mixed.x, -mixed.mean_log, -mixed.ratios, gap)
-        lowest, idle = (gap, 0) if gap < lowest else (lowest, idle + 1)
-        if lowest < 1e-12 and idle >= 3:
+        stall.see(gap)
+        if stall.lowest < 1e-12 and stall.idle >= 3:
             break
         target, used = _aim(likelihoods, mixed, used)
         mixed = _advance(likelihoods, mixed, target)

@@ -13,7 +13,7 @@ from dualflat.data._matrix import read_matrix
 from dualflat.geometry import Simplex
 from dualflat.optimize._driver import Method, drive
 from dualflat.optimize._minimize import descent
-from dualflat.optimize._stopping import Iterate, Status, Stopping
+from dualflat.optimize._stopping import Iterate, Stall, Status, Stopping
 from dualflat.problems._checks import reported
 from dualflat.problems._nonnegative import candidates, nonnegative_step
 
@@ -82,8 +82,7 @@ class _Design:
         for column in np.flatnonzero(own <= 1e-11 * np.linalg.norm(upper, axis=0))[:1]:
             raise ValueError(
                 f"Over these {len(x)} rows, column {table.keys[column]!r} is a combination of "
-                f"those "
-                "before it, so no design can estimate it. Drop it, or add candidates."
+                "those before it, so no design can estimate it. Drop it, or add candidates."
             )
         self._volume = 2 * float(np.log(own).sum() + np.log(scales).sum())
         self.rows, self.alive, self.width, self.evaluations = (
@@ -195,11 +194,11 @@ def _sparse_start(design: _Design, weights: Floats, heavy: Indices) -> Floats:
 
 def _newton(design: _Design, weights: Floats) -> Method:
     """The steps ignore the sum of the weights, since scaling back to 1 can only lower the loss."""
-    lowest, idle = np.inf, 0
-    while idle < 5 or lowest > 1e-9:
+    stall = Stall()
+    while stall.idle < 5 or stall.lowest > 1e-9:
         value, gradient = design.loss(weights)
         yield (report := design.report(weights, value, gradient))
-        lowest, idle = (report.residual, 0) if report.residual < lowest else (lowest, idle + 1)
+        stall.see(report.residual)
         kept = design.possible(-gradient) | (weights > 0)
         design.keep(kept)
         weights, variances, used = weights[kept], -gradient[kept], np.flatnonzero(weights[kept])

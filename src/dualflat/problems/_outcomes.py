@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from dualflat._types import Floats
 from dualflat.geometry import Spectrahedron
 from dualflat.optimize._driver import Method
-from dualflat.optimize._stopping import Iterate, Status
+from dualflat.optimize._stopping import Iterate, Stall, Status
 
 
 class Outcomes:
@@ -44,8 +44,8 @@ class Outcomes:
                 np.r_[phases, 1j * phases[off]],
             )
         coupling = np.outer(phases.conj(), phases) * np.equal.outer(columns, columns)
-        (value, gradient), lowest, idle = self.loss(state), np.inf, 0
-        while idle < 4 or (lowest > 1e-10 and idle < 30):
+        (value, gradient), stall = self.loss(state), Stall()
+        while stall.idle < 4 or (stall.lowest > 1e-10 and stall.idle < 30):
             values, vectors = (own[..., ::-1] for own in np.linalg.eigh(state))
             root, gap = (
                 vectors * np.sqrt(np.maximum(values, 1e-20)),
@@ -72,7 +72,7 @@ class Outcomes:
                 if (reached := self.loss(trial))[0] <= value + 1e-14 * (1 + abs(value)):
                     state, (value, gradient) = (trial + trial.conj().T) / 2, reached
                     break
-            lowest, idle = (gap, 0) if gap < lowest else (lowest, idle + 1)
+            stall.see(gap)
             yield Iterate(state, value, gradient, float(Spectrahedron()._gap(np, state, gradient)))
         return Status.PRECISION_LIMIT
 

@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 from dualflat._kernels.threads import serial_blas
 from dualflat._types import Floats
 from dualflat.optimize._driver import Method, drive
-from dualflat.optimize._stopping import Iterate, Status
+from dualflat.optimize._stopping import Iterate, Stall, Status
 from dualflat.problems._checks import polishing, reported
 from dualflat.problems._counts import Counts
 from dualflat.problems._nonnegative import LEAST_SHARE, nonnegative_step
@@ -123,8 +123,8 @@ def _newton(problem: Counts, x: Floats, shape: tuple[int, ...]) -> Method:
     counted, sums = problem.y > 0, np.where(problem.sums > 0, problem.sums, np.inf)
     # In these units every column sums to 1. A row with no count matters only through that sum.
     matrix, u, y = problem.dense()[counted] / sums, x * problem.sums, problem.y[counted]
-    lowest, idle, constant = np.inf, 0, problem.background.sum() - problem.total
-    while idle < (5 if lowest < 1e-10 * problem.total else 50):
+    stall, constant = Stall(), problem.background.sum() - problem.total
+    while stall.idle < (5 if stall.lowest < 1e-10 * problem.total else 50):
         problem.evaluations += 1
         mean = matrix @ u + problem.background[counted]
         gradient, value = 1 - y / mean @ matrix, y @ np.log(y / mean) + (u.sum() + constant)
@@ -132,7 +132,7 @@ def _newton(problem: Counts, x: Floats, shape: tuple[int, ...]) -> Method:
         yield Iterate(
             (u / sums).reshape(shape), float(value), (gradient * problem.sums).reshape(shape), gap
         )
-        lowest, idle = (gap, 0) if gap < lowest else (lowest, idle + 1)
+        stall.see(gap)
         move, working = -u, np.flatnonzero(((u > 0) | (gradient < 0)) & matrix.any(axis=0))
         if working.size:
             scaled = matrix[:, working] * (np.sqrt(y) / mean)[:, None]

@@ -10,7 +10,7 @@ from typing import Any
 
 from dualflat._batch import Batch, Key
 from dualflat._kernels.threads import read_ahead
-from dualflat.data._source import locate
+from dualflat.data._columns import locate
 from dualflat.data._table import Table
 from dualflat.data.files._bytes import is_pipe, opener, sheet_pieces, text_pieces
 from dualflat.data.files._parquet import ParquetFile

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dualflat._batch import Key
-from dualflat.data._table import check_names
+from dualflat.data._columns import check_names
 from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
 _CELLS = 2**20  # Several batches are in hand at once, and each is copied.

@@ -61,9 +61,9 @@ class Chunk:
 
     def columns(self, width: int, positions: Sequence[int], missing: Sequence[str]) -> list[Any]:
         """Return some columns as text. Empty rows are left out."""
-        data = _without_empty_rows(self.data, self.delimiter.encode())
+        data = _without_empty_rows(self.data, self.delimiter.encode()) if self.is_regular else None
         # What looks like an empty row may be a line of a quoted cell.
-        if self.is_regular and (len(data) >= len(self.data) or b'"' not in data):
+        if data is not None and (len(data) >= len(self.data) or b'"' not in data):
             names = [str(j) for j in range(width)]
             try:
                 return list(

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dualflat._batch import Key, is_number
 from dualflat._errors import LateText
-from dualflat.data._table import check_names
+from dualflat.data._columns import check_names
 from dualflat.data.files import _values as values
 from dualflat.data.files._header import Header, find_header
 from dualflat.data.files._records import LONGEST_RECORD, Chunk, Record, chunks, composed, too_long

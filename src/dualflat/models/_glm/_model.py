@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -15,11 +14,11 @@ from sklearn.utils.metaestimators import available_if
 
 from dualflat._errors import NoRows
 from dualflat._kernels.threads import serial_blas, thread_count
+from dualflat._settings import as_seed, choice, flag, number, whole
 from dualflat._types import Floats
 from dualflat.data._source import Source
 from dualflat.data._table import Table
 from dualflat.families.regression._responses import BernoulliResponse, choose_response
-from dualflat.models._base import as_seed, check_passes
 from dualflat.models._calls import fitting, lazy
 from dualflat.models._forgetting import check_half_life
 from dualflat.models._glm._attributes import Attributes
@@ -133,7 +132,11 @@ class GLM(Attributes):
             state = self._fit_once(X, y, sample_weight)
         else:
             state = self._new_state(X, y, sample_weight)
-            state = fitted(state, state.reader.source(X, y, sample_weight), self.max_passes)
+            state = fitted(
+                state,
+                state.reader.source(X, y, sample_weight),
+                self.max_passes and int(self.max_passes),
+            )
         state.estimate  # noqa: B018  (any error comes now, before the model changes)
         self._adopt(state, y, had_drifted=self.max_passes != 1)
         self._inference  # noqa: B018
@@ -211,8 +214,7 @@ class GLM(Attributes):
         self, X: Any, *, alpha: float = 0.05, kind: Literal["mean", "observation"] = "mean"
     ) -> Floats:
         """Return (low, high) for each row: an interval for its mean, or for a new outcome."""
-        if kind not in ("mean", "observation"):
-            raise ValueError(f"kind is {kind!r}, but it must be 'mean' or 'observation'.")
+        choice("kind", kind, ("mean", "observation"))
         self._inference.critical_value(alpha)
         is_new = kind == "observation"
         return self._each_row(
@@ -300,20 +302,15 @@ class GLM(Attributes):
 
     def _settings(self) -> Settings:
         check_half_life(self.half_life)
-        if not isinstance(self.alpha, Real) or not 0 <= float(self.alpha) < math.inf:
-            raise ValueError(f"alpha is {self.alpha!r}, but it must be a finite number from 0 up.")
-        check_passes(self.max_passes, self.tol)
-        for name in ("fit_intercept", "robust"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise ValueError(
-                    f"{name} is {getattr(self, name)!r}, but it must be True or False."
-                )
+        flag("fit_intercept", self.fit_intercept)
+        if self.max_passes is not None:
+            whole("max_passes", self.max_passes)
         half_life = None if self.half_life == math.inf else self.half_life
         return Settings(
-            float(self.alpha),
-            bool(self.robust),
+            number("alpha", self.alpha),
+            flag("robust", self.robust),
             half_life,
-            float(self.tol),
+            number("tol", self.tol, positive=True),
             thread_count(self.n_jobs),
             as_seed(self.random_state),
         )

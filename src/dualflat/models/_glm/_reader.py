@@ -10,9 +10,10 @@ import numpy as np
 from dualflat._batch import BOOLEAN, Batch, Key
 from dualflat._kernels.threads import read_ahead
 from dualflat._types import Flags, Floats
+from dualflat.data._columns import locate
 from dualflat.data._input import is_dask, open_table
 from dualflat.data._layout import Layout
-from dualflat.data._source import Source, locate
+from dualflat.data._source import Source
 from dualflat.data._table import Table
 from dualflat.data.formula._cells import Cells, complete_rows
 from dualflat.data.formula._design import Coded, Plain

@@ -12,11 +12,11 @@ from dualflat._batch import Batch
 from dualflat._errors import BoundaryWarning
 from dualflat._kernels.threads import serial_blas, thread_count
 from dualflat._report import Report, count
+from dualflat._settings import as_generator, whole
 from dualflat._types import Floats
 from dualflat.data._filling import fill_missing
 from dualflat.data._input import refuse_ambiguous_row
 from dualflat.data._source import require_weight
-from dualflat.models._base import as_generator
 from dualflat.models._calls import fitting, lazy, lazy_copy
 from dualflat.models._intervals import critical_value, wald_interval
 from dualflat.models._mixture import _reading
@@ -181,7 +181,7 @@ class Mixture(FittedMixture):
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, Any]:
         """Draw rows, and return them with their components, as scikit-learn does."""
         rng = as_generator(self.random_state if random_state is None else random_state)
-        labels = rng.choice(self.n_components_, self._checked_count(n_samples), p=self.weights_)
+        labels = rng.choice(self.n_components_, whole("n_samples", n_samples), p=self.weights_)
         sizes = np.bincount(labels, minlength=self.n_components_)
         pairs = zip(self.components_, sizes, strict=True)
         rows = np.vstack([one.sample(int(size), random_state=rng) for one, size in pairs if size])

@@ -13,7 +13,7 @@ from dualflat._types import Flags, Floats
 from dualflat.families._base import TINY
 from dualflat.families._factors import Factors, Posterior, leading, packed, packed_outer, unpacked
 from dualflat.families._summary import ratio
-from dualflat.models._subspace._scatter import dense, map_blocks
+from dualflat.models._subspace._scatter import map_blocks
 from dualflat.models._subspace._sketch import Sketch
 
 LEAST_NOISE = 1e-12  # Of the whole variance.
@@ -167,7 +167,7 @@ class Gappy:
 
     def _gains_columns(self, block: Batch) -> bool:
         """Say whether rows differ in which columns they have, so that blocks must be related."""
-        missing = np.isnan(dense(block).values[[0, 1, 2, 3, 4, 5, -1]])
+        missing = np.isnan(block.dense().values[[0, 1, 2, 3, 4, 5, -1]])
         return bool(
             (missing != missing[0]).any() or (self.weight and (missing[0] != self.unseen).any())
         )
@@ -225,14 +225,14 @@ class Gappy:
 
 
 def _observed_mean(block: Batch) -> Floats:
-    x = dense(block).values
+    x = block.dense().values
     return np.asarray(
         block.repeats @ np.nan_to_num(x.astype(np.float64)) / (block.repeats @ ~np.isnan(x))
     )
 
 
 def _is_blocked(block: Batch) -> bool:
-    missing = np.isnan(dense(block.rows(0, 64)).values)
+    missing = np.isnan(block.rows(0, 64).dense().values)
     return bool(
         len(missing) == 64
         and missing.mean() > 0.25

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dualflat._batch import Batch
 from dualflat._kernels.threads import serial_blas, thread_count
+from dualflat._settings import as_seed, number, whole
 from dualflat._types import Floats
 from dualflat.data._filling import fill_missing
 from dualflat.data._input import open_table, refuse_ambiguous_row
@@ -20,7 +21,6 @@ from dualflat.data._layout import Layout
 from dualflat.data._matrix import read_matrix
 from dualflat.data._source import Source, require_weight
 from dualflat.families._factors import Posterior
-from dualflat.models._base import as_seed, check_passes
 from dualflat.models._calls import fitting, lazy, lazy_copy
 from dualflat.models._forgetting import check_half_life, refuse_forgetful_merge
 from dualflat.models._rounds import Rounds
@@ -168,7 +168,7 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
     def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """Return minus the mean reconstruction error."""
         error, weight = self._total(
-            lambda batch: self._on_blocks(self._error, _numeric(batch)), X, sample_weight
+            lambda batch: self._on_blocks(self._error, numeric(batch)), X, sample_weight
         )
         return -error / weight
 
@@ -217,11 +217,13 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
 
     def _batches(self, X: Any) -> Iterator[Batch]:
         self._before_rows()
-        return map(_numeric, self._source(X).batches())
+        return map(numeric, self._source(X).batches())
 
     def _open(self, X: Any, sample_weight: Any) -> tuple[Stream, Source]:
         check_half_life(self.half_life)
-        check_passes(self.max_passes, self.tol)
+        number("tol", self.tol, positive=True)
+        if self.max_passes is not None:
+            whole("max_passes", self.max_passes)
         table = open_table(X, row_width=0, sparse=True)
         source, wanted = Source.choose(table, self.columns, sample_weight), self.n_components
         if not isinstance(wanted, Integral) or not 1 <= wanted <= len(source.keys):
@@ -244,7 +246,7 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
             return filter(len, map(counting, batches)) if has_met_gaps else batches
 
         rounds = Rounds(source, read, self.half_life, state.seen)
-        passes = (self.max_passes or _MOST_PASSES) - 1
+        passes = int(self.max_passes or _MOST_PASSES) - 1
         exact: Any = exact_gappy if isinstance(state.learnt, Gappy) else exact_sketch
         with serial_blas(), np.errstate(all="ignore"):
             learnt, passes, converged = exact(
@@ -253,6 +255,6 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
         return replace(state, learnt=learnt, passes=passes + 1, converged=converged)
 
 
-def _numeric(batch: Batch) -> Batch:
+def numeric(batch: Batch) -> Batch:
     batch.numbers("a subspace needs numbers. Correct the value")
     return checked(batch)

@@ -105,7 +105,7 @@ def map_blocks(
 
     def one(start: int) -> Any:
         block = batch.rows(start, start + height)
-        return function(dense(block) if is_dense else block)
+        return function(block.dense() if is_dense else block)
 
     def run(own: range) -> Any:
         with np.errstate(all="ignore"):
@@ -116,13 +116,4 @@ def map_blocks(
         run,
         [starts[i * len(starts) // runs : (i + 1) * len(starts) // runs] for i in range(runs)],
         threads,
-    )
-
-
-def dense(batch: Batch) -> Batch:
-    x: Any = batch.values
-    return (
-        Batch(x.toarray(), batch.keys, batch.weights, {}, batch.start)
-        if sparse.issparse(x)
-        else batch
     )

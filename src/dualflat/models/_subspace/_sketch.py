@@ -13,7 +13,7 @@ import numpy as np
 from dualflat._batch import Batch
 from dualflat._types import Floats
 from dualflat.families._factors import leading, nystrom
-from dualflat.models._subspace._scatter import dense, products
+from dualflat.models._subspace._scatter import products
 
 _POWER_STEPS = 3  # For a block that the basis so far explains badly.
 
@@ -65,7 +65,7 @@ class Sketch:
         total, rank = block.total, len(self.basis)
         if len(block) <= rank:
             mean = _mean(block, threads)
-            rows = (dense(block).values - mean) * np.sqrt(block.repeats)[:, None]
+            rows = (block.dense().values - mean) * np.sqrt(block.repeats)[:, None]
             return self._joined(total, mean, rows, float(_finite(np.vdot(rows, rows))))
         centre = self.mean if self.weight > total else _mean(block, threads)
         basis, factor = self.basis, self.factor
@@ -122,7 +122,7 @@ class Sketch:
 
 def _mean(block: Batch, threads: int) -> Floats:
     """Return the mean, in a way that gives a constant column its own value."""
-    first = dense(block.rows(0, 1)).values[0].astype(np.float64)
+    first = block.rows(0, 1).dense().values[0].astype(np.float64)
     shift = products(block, first, np.empty((0, len(first))), threads, 0.0).total / block.total
     return np.asarray(_finite(first + shift))
 

@@ -14,7 +14,6 @@ from dualflat.data._source import Source
 from dualflat.models._forgetting import fading, left_after
 from dualflat.models._subspace._axes import Axes
 from dualflat.models._subspace._gaps import Gappy
-from dualflat.models._subspace._scatter import dense
 from dualflat.models._subspace._sketch import NotFinite, Sketch
 
 BATCH_CELLS = 2**23
@@ -221,7 +220,7 @@ def _joined(batches: list[Batch]) -> Batch:
     if all(sparse.issparse(batch.values) for batch in batches):
         values = sparse.vstack([batch.values for batch in batches], format="csr")
     else:
-        values = np.concatenate([dense(batch).values for batch in batches], dtype=np.float64)
+        values = np.concatenate([batch.dense().values for batch in batches], dtype=np.float64)
     is_weighted = any(batch.weights is not None for batch in batches)
     return Batch(
         values,

@@ -1,0 +1,49 @@
+"""The checks of a function's or a model's settings. Each returns the value that it has passed."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+
+def whole(name: str, value: Any, *, least: int = 1) -> int:
+    """Refuse all but a whole number, which may be written as a float."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not is_whole or value < least:
+        _refuse(name, value, f"a whole number from {least} up")
+    return int(value)
+
+
+def number(name: str, value: Any, *, positive: bool = False) -> float:
+    """Refuse all but a finite number that is not negative."""
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and not value):
+        _refuse(name, value, "a positive number" if positive else "a finite number, zero or more")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        _refuse(name, value, "True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        _refuse(name, value, f"one of {', '.join(map(repr, choices))}")
+
+
+def as_generator(random_state: Any) -> np.random.Generator:
+    """Accept a seed, a Generator or scikit-learn's RandomState."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
+    return np.random.default_rng(random_state)
+
+
+def as_seed(random_state: Any) -> int:
+    """Return a seed for a search whose result hardly depends on it. None is 0."""
+    return 0 if random_state is None else int(as_generator(random_state).integers(2**62))
+
+
+def _refuse(name: str, value: Any, rule: str) -> NoReturn:
+    raise ValueError(f"{name} is {value!r}, but it must be {rule}.")

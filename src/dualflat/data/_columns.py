@@ -1,0 +1,55 @@
+"""Columns by name and by position."""
+
+import difflib
+from collections import Counter
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dualflat._batch import Key
+
+
+def check_names(names: Sequence[Any], where: str, more: str = "") -> tuple[Key, ...]:
+    """Return column names as keys. The labels 0, 1, … in order are positions; others are text."""
+    if all(not isinstance(name, str) and name == j for j, name in enumerate(names)):
+        return tuple(range(len(names)))
+    names = [str(name) for name in names]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"{where} has several columns named {repeated[0]!r}. Rename all but one{more}."
+        )
+    return tuple(names)
+
+
+def locate(keys: Sequence[Key], columns: Any) -> tuple[int, ...]:
+    """Return the positions of one or several columns, each given by name or by position."""
+    index: dict[Any, int] = {key: j for j, key in enumerate(keys)}
+    positions = []
+    for column in [columns] if isinstance(columns, str | Integral) else columns:
+        if column in index and not isinstance(column, bool | np.bool_):
+            positions.append(index[column])
+        elif str(column) in index:  # A label that is a number, such as a year.
+            positions.append(index[str(column)])
+        elif (
+            type(column) is not bool
+            and isinstance(column, Integral)
+            and -len(keys) <= int(column) < len(keys)
+        ):
+            positions.append(int(column) % len(keys))
+        else:
+            raise ValueError(f"There is no column {column!r}. {_hint(keys, column)}")
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"A column is named twice in {list(columns)}. Name each once.")
+    return tuple(positions)
+
+
+def _hint(keys: Sequence[Key], column: Any) -> str:
+    if not isinstance(keys[0], str):
+        return f"X has no column names; use positions from 0 to {len(keys) - 1}."
+    folded = {str(key).casefold(): key for key in keys}
+    close = [folded[own] for own in difflib.get_close_matches(str(column).casefold(), folded, n=1)]
+    shown = ", ".join(map(repr, keys[:20])) + (", …" if len(keys) > 20 else "")
+    return f"Did you mean {close[0]!r}?" if close else f"The columns are {shown}."

@@ -1,0 +1,25 @@
+"""Pictures of fits and of runs, which need the `plot` extra.
+
+Each function draws on the Matplotlib axes that it is given, or on a new figure, and returns them.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError:
+    raise ImportError("A plot needs Matplotlib. Install it with: pip install matplotlib") from None
+
+from dualflat.plot._densities import histogram
+from dualflat.plot._estimates import coefficients, explained_variance, scores
+from dualflat.plot._mixtures import bic, mixture
+from dualflat.plot._runs import convergence, simplex_path
+
+__all__ = [
+    "bic",
+    "coefficients",
+    "convergence",
+    "explained_variance",
+    "histogram",
+    "mixture",
+    "scores",
+    "simplex_path",
+]

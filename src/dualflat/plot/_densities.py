@@ -1,0 +1,96 @@
+"""A fitted density over its data."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dualflat._batch import Batch
+from dualflat._types import Floats
+from dualflat.data._columns import locate
+from dualflat.families import Gaussian, LowRankGaussian
+from dualflat.models._distribution import Distribution
+from dualflat.models._mixture._model import Mixture
+from dualflat.plot._canvas import label, new_axes, require, sampled, whole_ticks
+
+_MOST_BARS = 80
+_DATA: dict[str, Any] = {"color": "0.8", "label": "data"}
+
+
+def histogram(
+    model: Distribution | Mixture,
+    X: Any,
+    column: Any = None,
+    *,
+    sample_weight: Any = None,
+    bins: int = 40,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one column's fitted density, and a mixture's components, over its histogram.
+
+    Parameters
+    ----------
+    model : a `Distribution` or a `Mixture`.
+    X, sample_weight : the data, of which up to 100,000 rows are sampled.
+    column : its name, or its position in X. By default it is the model's first.
+    bins : their number, for real values.
+    """
+    require(model, Distribution, Mixture)
+    keys = model._layout.keys
+    j = 0 if column is None else locate(keys, column)[0]
+    family = family_of(model, j)
+    if family is None:
+        raise ValueError(
+            f"Column {keys[j]!r} has no density of its own under a family of whole rows."
+        )
+    rows = sampled(model._source(X, sample_weight).only(j), 100_000)
+    rows = rows.take(np.flatnonzero(~np.isnan(rows.values[:, 0])))
+    if not len(rows):
+        raise ValueError(f"Column {keys[j]!r} has no values in X.")
+    x, shares, ax = rows.values[:, 0], rows.repeats / rows.total, ax or new_axes()
+    levels, is_discrete = rows.levels.get(0), family.support.whole or family._one_column_each
+    if family._one_column_each:
+        values, codes = np.unique(x, return_inverse=True)
+        heights = np.bincount(codes, shares)
+        shown = np.sort(np.argsort(-heights, kind="stable")[:20])
+        values, places = values[shown], np.arange(len(shown), dtype=float)
+        ax.bar(places, heights[shown], **_DATA)
+        names = [label(levels[int(v)] if levels else f"{v:.15g}") for v in values]
+        ax.set_xticks(places, names, rotation=90 * (sum(map(len, names)) > 40))
+    elif is_discrete:
+        low, high = x.min(), np.quantile(x, 0.999, weights=shares, method="inverted_cdf")
+        width = np.ceil((high - low + 1) / _MOST_BARS)
+        edges = np.arange(low, high + width + 1, width) - 0.5
+        ax.hist(x, edges.tolist(), weights=shares / width, rwidth=0.85, **_DATA)
+        places = values = np.round((edges[:-1] + edges[1:]) / 2)
+        whole_ticks(ax)
+    else:
+        edges = np.asarray(ax.hist(x, bins, weights=shares, density=True, **_DATA)[1])
+        places = values = np.linspace(edges[0], edges[-1], 402)[1:-1]
+        values = np.clip(values, *family.support._ends)
+    top, style = ax.get_ylim()[1], "o" if is_discrete else "-"
+    total, parts = _densities(model, j, values, levels)
+    for c, own in enumerate(parts if len(parts) > 1 and not is_discrete else ()):
+        ax.plot(places, own, color=f"C{c}", linewidth=1, label=f"group {c}")
+    ax.plot(places, total, style, color="0.1", markersize=4, label="fit")
+    ax.set(xlabel=label(keys[j]), ylabel="probability" if is_discrete else "density")
+    ax.set_ylim(0, min(ax.get_ylim()[1], 2 * top))  # A density may have a pole.
+    ax.legend()
+    return ax
+
+
+def family_of(model: Any, position: int) -> Any:
+    """Return a column's family, or None if that gives one column no density."""
+    parts = model._fit.engine.parts if isinstance(model, Mixture) else model._state.parts
+    family = next(part.family for part in parts if position in part.positions)
+    return family if not family.joint or isinstance(family, Gaussian | LowRankGaussian) else None
+
+
+def _densities(model: Any, j: int, values: Floats, levels: Any) -> tuple[Floats, Floats]:
+    """A row whose other cells are missing has the density of this column alone."""
+    keys = model._layout.keys
+    cells = np.full((len(values), len(keys)), np.nan)
+    cells[:, j] = values
+    rows = Batch(cells, keys, levels={j: levels} if levels else {})
+    total = np.exp(model._log_density(rows))
+    return total, total * model._posterior(rows)[0] if isinstance(model, Mixture) else total[None]

@@ -1,0 +1,63 @@
+"""Pictures of a regression and of a subspace."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dualflat.models._glm._model import GLM
+from dualflat.models._subspace._model import Subspace, numeric
+from dualflat.plot._canvas import label, new_axes, require, sampled, whole_ticks
+
+_MOST_NAMED = 150
+
+
+def coefficients(model: GLM, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
+    """Draw each coefficient but the intercept, with an interval that misses with chance alpha.
+
+    One without an interval, as under separation, is named and left blank.
+    """
+    require(model, GLM)
+    intervals = model.confint(alpha)
+    names = model.coef_names_ or list(intervals)
+    ends, places = np.array([intervals[name] for name in names]), np.arange(len(names))
+    ends[~np.isfinite(ends).all(axis=1)] = np.nan
+    ax = ax or new_axes(height=coefficients_height(model))
+    ax.axvline(0, color="0.6", linewidth=1)
+    ax.hlines(places, *ends.T)
+    ax.plot(ends.mean(axis=1), places, "o", markersize=5)
+    every = 1 + len(names) // _MOST_NAMED
+    ax.set_yticks(places[::every], [label(name) for name in names[::every]])
+    title = f"coefficient, with its {100 * (1 - alpha):g}% interval"
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=title)
+    return ax
+
+
+def coefficients_height(model: GLM) -> float:
+    """Return the inches that the coefficients need."""
+    return 1.3 + 0.25 * min(len(model.coef_), _MOST_NAMED)
+
+
+def explained_variance(model: Subspace, *, ax: Axes | None = None) -> Axes:
+    """Draw each component's share of the variance, and their running total."""
+    require(model, Subspace)
+    ax, shares = ax or new_axes(), 100 * model.explained_variance_ratio_
+    ax.bar(range(len(shares)), shares, label="each")
+    ax.plot(shares.cumsum(), "o-", color="C1", label="in all")
+    ax.set(xlabel="component", ylabel="share of the variance (%)", ylim=(0, 103))
+    whole_ticks(ax)
+    ax.legend()
+    return ax
+
+
+def scores(model: Subspace, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw up to 20,000 rows of X along the first two components, or the only one."""
+    require(model, Subspace)
+    along = model._scores(numeric(sampled(model._source(X), 20_000)))
+    ax = ax or new_axes()
+    if along.shape[1] > 1:
+        ax.scatter(along[:, 0], along[:, 1], s=8, alpha=0.5, linewidths=0)
+    else:
+        ax.hist(along[:, 0], 40)
+    ax.set(xlabel="component 0", ylabel="component 1" if along.shape[1] > 1 else "rows")
+    return ax
