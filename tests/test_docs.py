@@ -21,7 +21,7 @@ PAGES = [
 
 def needs_of(path):
     for extra in re.findall(
-        r"^import (torch|jax|optax|dask)\b", path.read_text("utf-8"), re.MULTILINE
+        r"^import (torch|jax|jaxopt|optax|dask|matplotlib)\b", path.read_text("utf-8"), re.MULTILINE
     ):
         pytest.importorskip(extra)
 
@@ -30,7 +30,25 @@ def needs_of(path):
 def test_pages_run(page, monkeypatch):
     needs_of(page)
     monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("MPLBACKEND", "agg")
     exec(compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), str(page), "exec"), {})
+
+
+def test_links_to_code_name_what_is_there():
+    texts = [page.read_text("utf-8") for page in ROOT.glob("docs/*.md")]
+    links = re.findall(r"\[`([\w.]+)(?<!\.py)`\]\(\.\./([\w/]+\.py)\)", "".join(texts))
+    assert len(links) > 30
+    for name, path in links:
+        for part in name.split("."):
+            defined = rf"^ *((def|class) {part}\b|{part} = )"
+            assert re.search(defined, (ROOT / path).read_text("utf-8"), re.MULTILINE), name
+
+
+def test_the_reference_has_every_name():
+    listed = re.findall(
+        r"^::: dualflat\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.M
+    )
+    assert set(listed) == {*dfl.__all__, *dfl._WITH_EXTRAS}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

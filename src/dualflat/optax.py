@@ -44,11 +44,16 @@ def mirror_descent(
 
     Parameters
     ----------
-    learning_rate : a number, or a schedule of the count of earlier updates.
-    geometry : one of `dualflat.geometry`, or a prefix of the parameters' pytree that holds them.
-    momentum : the share of the last step, in dual coordinates, that is kept.
-    adaptive : whether to divide by the root of a running mean of squared gradients.
-    decay, eps : that mean's memory, and what is added to its root.
+    learning_rate
+        A number, or a schedule of the count of earlier updates.
+    geometry
+        One of `dualflat.geometry`, or a prefix of the parameters' pytree that holds them.
+    momentum
+        The share of the last step, in dual coordinates, that is kept.
+    adaptive
+        Whether to divide by the root of a running mean of squared gradients.
+    decay, eps
+        That mean's memory, and what is added to its root.
     """
     trainers = jax.tree.map(
         lambda own: Trainer(Euclidean() if own is None else own, momentum, adaptive, decay, eps),

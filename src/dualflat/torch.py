@@ -20,12 +20,18 @@ class MirrorDescent(torch.optim.Optimizer):
 
     Parameters
     ----------
-    params : tensors, or groups of them. Each must start strictly inside its geometry's domain.
-    lr : the learning rate.
-    geometry : one of `dualflat.geometry`, Euclidean by default. Leading axes are a batch.
-    momentum : the share of the last step, in dual coordinates, that is kept.
-    adaptive : whether to divide by the root of a running mean of squared gradients.
-    decay, eps : that mean's memory, and what is added to its root.
+    params
+        Tensors, or groups of them. Each must start strictly inside its geometry's domain.
+    lr
+        The learning rate.
+    geometry
+        One of `dualflat.geometry`, Euclidean by default. Leading axes are a batch.
+    momentum
+        The share of the last step, in dual coordinates, that is kept.
+    adaptive
+        Whether to divide by the root of a running mean of squared gradients.
+    decay, eps
+        That mean's memory, and what is added to its root.
     """
 
     def __init__(

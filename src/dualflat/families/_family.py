@@ -23,6 +23,8 @@ class Family(Likelihood):
     supplies `support`, `ranges`, `geometry`, `statistic`, `log_base`, `to_natural`, `from_natural`
     and `sample`. All the rest is derived from those.
 
+    Examples
+    --------
     >>> from dualflat.families import Poisson
     >>> Poisson().fisher_information({"rate": 4.0}).round(9)
     array([[0.25]])

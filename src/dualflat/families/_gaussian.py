@@ -23,6 +23,8 @@ class Gaussian(Family):
     (one variance for all), "tied" (a mixture's components share one matrix), or a known matrix or
     number.
 
+    Examples
+    --------
     >>> float(Gaussian("diag").kl({"mean": 0, "covariance": 1}, {"mean": 2, "covariance": 1}))
     2.0
     """

@@ -15,6 +15,8 @@ _HUGE = float(np.finfo(np.float64).max)
 class Support:
     """The finite numbers from `lower` to `upper`: whole ones if `whole`; not the ends if `strict`.
 
+    Examples
+    --------
     >>> print(Support(0, whole=True))
     whole numbers from 0 up
     """

@@ -23,6 +23,8 @@ class Box(Geometry):
     The bounds are finite numbers or arrays. Since G sees only s, steps do not depend on the unit
     of any coordinate. The dual of `Box(0, 1)` is the geometry of the Bernoulli family.
 
+    Examples
+    --------
     >>> Box(0, [1, 10]).to_primal([0.0, 0.0])
     array([0.5, 5. ])
     """

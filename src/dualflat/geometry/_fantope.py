@@ -26,6 +26,8 @@ class Fantope(Spectral):
     The step takes exp(log P − α∇f), and scales it to the right trace with its eigenvalues capped at
     1. Dual coordinates are log P, up to a multiple of I. The metric holds where no cap binds.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> Fantope(2).step(np.eye(3) * 2 / 3, np.diag([-9.0, 0, 0]), 1.0).diagonal().round(9)
     array([1. , 0.5, 0.5])

@@ -20,6 +20,8 @@ class Grassmannian:
     orthonormal, and no d×d matrix is formed. The set is not convex, so it has no dual coordinates
     and no gap.
 
+    Examples
+    --------
     >>> float(Grassmannian().distance([1.0, 0.0], [1.0, 1e-9]))
     1e-09
     """

@@ -34,6 +34,8 @@ def check_geometry(geometry: Any, point: Array, *, random_state: Any = 0) -> dic
 
     Returns each law's relative error, and raises an AssertionError that names those that fail.
 
+    Examples
+    --------
     >>> from dualflat.geometry import Simplex
     >>> max(check_geometry(Simplex(), [0.2, 0.3, 0.5]).values()) < 1e-5
     True

@@ -13,6 +13,8 @@ class Spectrahedron(Fantope):
 
     It is the simplex for matrices, and its divergence is the quantum relative entropy.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> Spectrahedron().step(np.eye(2) / 2, np.diag([0, np.log(3)]), 1.0).diagonal()
     array([0.75, 0.25])
@@ -32,6 +34,8 @@ class PositiveDefinite(Spectral):
 
     Dual coordinates are −X⁻¹, so a step exists only while X⁻¹ + α · gradient is positive definite.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> PositiveDefinite().step(np.eye(2), np.diag([1.0, 0.0]), 1.0).diagonal()
     array([0.5, 1. ])

@@ -10,6 +10,8 @@ from dualflat.geometry._special import exp_remainder, total
 class Euclidean(Geometry):
     """G(x) = ½‖x‖². It is its own dual, and its mirror step is the gradient step.
 
+    Examples
+    --------
     >>> Euclidean().step([1.0, 2.0], [1.0, -1.0], 0.5)
     array([0.5, 2.5])
     """
@@ -49,6 +51,8 @@ class PNorm(Geometry):
     A p near 1 suits sparse answers. Unless p is 2, the metric is singular or infinite along a
     coordinate that is zero.
 
+    Examples
+    --------
     >>> float(PNorm(3).potential([0.0, 2.0]))
     2.0
     """

@@ -31,6 +31,8 @@ class Orthant(_Positive):
 
     Its dual, with H(y) = Σ eʸ, is the geometry of the Poisson family.
 
+    Examples
+    --------
     >>> float(Orthant().divergence([0.0, 1.0], [0.5, 1.0]))
     0.5
     """
@@ -69,6 +71,8 @@ class Burg(_Positive):
 
     Dual coordinates are −1/x, so a step exists only while α·gradient > −1/x.
 
+    Examples
+    --------
     >>> Burg().step([1.0, 2.0], [1.0, 0.0], 1.0)
     array([0.5, 2. ])
     """

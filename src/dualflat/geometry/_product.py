@@ -14,6 +14,8 @@ class Product(Geometry):
 
     `sizes` gives the length of each stretch. The product has a gap if every factor has one.
 
+    Examples
+    --------
     >>> from dualflat.geometry import Euclidean, Simplex
     >>> Product(Simplex(), Euclidean(), sizes=(2, 1)).step([0.5, 0.5, 3.0], [0.0, 0.0, 1.0], 1.0)
     array([0.5, 0.5, 2. ])

@@ -20,6 +20,8 @@ class Simplex(Geometry):
     Dual coordinates are log-weights, equal up to a constant, and the metric acts on vectors that
     sum to zero. The dual is the geometry of the categorical family.
 
+    Examples
+    --------
     >>> Simplex().step([0.25, 0.25, 0.5], [-1000.0, 0.0, 0.0], 1.0)
     array([1., 0., 0.])
     """

@@ -30,10 +30,14 @@ def histogram(
 
     Parameters
     ----------
-    model : a `Distribution` or a `Mixture`.
-    X, sample_weight : the data, of which up to 100,000 rows are sampled.
-    column : its name, or its position in X. By default it is the model's first.
-    bins : their number, for real values.
+    model
+        A `Distribution` or a `Mixture`.
+    X, sample_weight
+        The data, of which up to 100,000 rows are sampled.
+    column
+        Its name, or its position in X. By default it is the model's first.
+    bins
+        Their number, for real values.
     """
     require(model, Distribution, Mixture)
     keys = model._layout.keys

@@ -22,9 +22,12 @@ def mixture(model: Mixture, X: Any = None, *, columns: Any = None, ax: Axes | No
 
     Parameters
     ----------
-    model : a `Mixture`.
-    X : rows, of which up to 5,000 are sampled. By default they are the model's own sample.
-    columns : two of them. By default they are those that part the groups best.
+    model
+        A `Mixture`.
+    X
+        Rows, of which up to 5,000 are sampled. By default they are the model's own sample.
+    columns
+        Two of them. By default they are those that part the groups best.
     """
     require(model, Mixture)
     rows = model._fit.sample if X is None else sampled(model._source(X), 5000)

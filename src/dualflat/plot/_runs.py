@@ -42,9 +42,12 @@ def simplex_path(
 
     Parameters
     ----------
-    points : rows of three weights, as collected by `callback=points.append`.
-    fun : a function of such a point, whose contours are then drawn on both.
-    axes : a pair of axes.
+    points
+        Rows of three weights, as collected by `callback=points.append`.
+    fun
+        A function of such a point, whose contours are then drawn on both.
+    axes
+        A pair of axes.
     """
     x = np.array([np.asarray(point, dtype=np.float64) for point in points])
     if (

@@ -26,15 +26,23 @@ class Files:
 
     Parameters
     ----------
-    paths : a path or a glob, or a list of them. "-" is standard input.
-    delimiter, decimal, encoding : such as ";", "," and "latin-2".
-    skip : the number of lines above the header.
-    types : "number", "boolean" or "text", for some columns by name.
-    missing : the cells, besides empty ones, that are missing, in place of the usual spellings.
-    sheet : the name of the worksheet, if several have cells.
-    once : whether a pipe is read only once, so that it need not be copied to a temporary file.
-    scheduler : the address of a Dask scheduler, or a `Client`. Its workers then read the files,
-        which they must find under the same paths.
+    paths
+        A path or a glob, or a list of them. "-" is standard input.
+    delimiter, decimal, encoding
+        Such as ";", "," and "latin-2".
+    skip
+        The number of lines above the header.
+    types
+        "number", "boolean" or "text", for some columns by name.
+    missing
+        The cells, besides empty ones, that are missing, in place of the usual spellings.
+    sheet
+        The name of the worksheet, if several have cells.
+    once
+        Whether a pipe is read only once, so that it need not be copied to a temporary file.
+    scheduler
+        The address of a Dask scheduler, or a `Client`. Its workers then read the files, which they
+        must find under the same paths.
     """
 
     def __init__(

@@ -52,28 +52,44 @@ class GLM(Attributes):
     its score: a natural gradient step whose size falls as 1/t. `partial_fit` stops there, and `fit`
     goes on to the exact maximum of the likelihood.
 
+    Parameters
+    ----------
+    family
+        Gaussian, Bernoulli, binomial, Poisson, negative binomial, gamma or inverse Gaussian, as a
+        family or its name. Plain "binomial" takes shares, with the trials as `var_weight`.
+    link
+        Its name. By default identity for the Gaussian, logit for two outcomes, and else log.
+    formula
+        Such as "y ~ age + region * log(size)". It chooses the columns and supplies y.
+    columns
+        The features, by name or position, where there is no formula. All by default.
+    exposure, offset, var_weight
+        Columns of X. The exposure multiplies the mean, the offset is added to the linear predictor,
+        and the variance is divided by the weight.
+    fit_intercept
+        Whether to have an intercept, which is never penalised.
+    alpha
+        The loss is the mean half-deviance plus ½ · alpha · ‖coef‖².
+    robust
+        Whether the standard errors are the sandwich's (HC0), which need no true variance.
+    half_life
+        The number of rows after which a row counts half. None forgets nothing.
+    max_passes
+        The most times that `fit` reads the rows. 1 serves input that cannot be read twice.
+    tol
+        How near `fit` comes to the maximum, in standard errors.
+    random_state
+        The seed of the estimate by which a stream picks rows to hold.
+    n_jobs
+        The number of threads. All cores by default.
+    verbose
+        Whether to show a progress bar, on a terminal or in a notebook.
+
+    Examples
+    --------
     >>> model = GLM("poisson").fit([[0], [1]], [10, 20])
     >>> np.exp(model.coef_).round(6), model.stderr_.round(4)
     (array([2.]), array([0.3873]))
-
-    Parameters
-    ----------
-    family : Gaussian, Bernoulli, binomial, Poisson, negative binomial, gamma or inverse Gaussian,
-        as a family or its name. Plain "binomial" takes shares, with the trials as `var_weight`.
-    link : its name. By default identity for the Gaussian, logit for two outcomes, and else log.
-    formula : such as "y ~ age + region * log(size)". It chooses the columns and supplies y.
-    columns : the features, by name or position, where there is no formula. All by default.
-    exposure, offset, var_weight : columns of X. The exposure multiplies the mean, the offset is
-        added to the linear predictor, and the variance is divided by the weight.
-    fit_intercept : whether to have an intercept, which is never penalised.
-    alpha : the loss is the mean half-deviance plus ½ · alpha · ‖coef‖².
-    robust : whether the standard errors are the sandwich's (HC0), which need no true variance.
-    half_life : the number of rows after which a row counts half. None forgets nothing.
-    max_passes : the most times that `fit` reads the rows. 1 serves input that cannot be read twice.
-    tol : how near `fit` comes to the maximum, in standard errors.
-    random_state : the seed of the estimate by which a stream picks rows to hold.
-    n_jobs : the number of threads. All cores by default.
-    verbose : whether to show a progress bar, on a terminal or in a notebook.
     """
 
     _FIXED: ClassVar[tuple[str, ...]] = ("family", "link", "formula", "columns", *ROLES)

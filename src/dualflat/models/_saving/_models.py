@@ -55,8 +55,10 @@ def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> An
 
     Parameters
     ----------
-    path : the file.
-    families : any families of your own that the model uses, since their code is not saved.
+    path
+        The file.
+    families
+        Any families of your own that the model uses, since their code is not saved.
     """
     document, arrays = _archive.read(Path(path))
     with _archive.as_damage(Path(path)), serial_blas(), np.errstate(all="ignore"):

@@ -40,20 +40,30 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
     `partial_fit` stops there, and `fit` goes on to exact PCA or, with missing cells, to the
     maximum-likelihood probabilistic PCA.
 
+    Parameters
+    ----------
+    n_components
+        The dimension of the subspace.
+    columns
+        The columns to use, by name or position. All by default.
+    half_life
+        The number of rows after which a row counts half. None forgets nothing.
+    max_passes
+        The most times that `fit` reads the rows. 1 gives the result of a stream.
+    tol
+        The relative residual of each component at which `fit` stops.
+    random_state
+        The seed of the directions that the first rows are searched from. None is 0.
+    n_jobs
+        The number of threads. All cores by default.
+    verbose
+        Whether to show a progress bar, on a terminal or in a notebook.
+
+    Examples
+    --------
     >>> model = Subspace(1).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
     >>> model.components_.round(6), model.impute([[9.0, np.nan]]).round(6)
     (array([[0.6, 0.8]]), array([[ 9., 12.]]))
-
-    Parameters
-    ----------
-    n_components : the dimension of the subspace.
-    columns : the columns to use, by name or position. All by default.
-    half_life : the number of rows after which a row counts half. None forgets nothing.
-    max_passes : the most times that `fit` reads the rows. 1 gives the result of a stream.
-    tol : the relative residual of each component at which `fit` stops.
-    random_state : the seed of the directions that the first rows are searched from. None is 0.
-    n_jobs : the number of threads. All cores by default.
-    verbose : whether to show a progress bar, on a terminal or in a notebook.
     """
 
     _FIXED = ("n_components", "columns", "half_life")
