@@ -134,12 +134,13 @@ def after(setup):
 
 
 @posix
-@pytest.mark.parametrize("end", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("end", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
 def test_an_end_in_mid_write_leaves_the_earlier_output(end, frame, tmp_path):
+    heeding = after("[signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)]")
     dfl.Distribution("gamma", columns="a").fit(frame).save("m")
     (tmp_path / "o.csv").write_text("kept")
     with subprocess.Popen(
-        [*after("signal.signal(signal.SIGINT, signal.SIG_DFL)"), "apply", "m", "-", "-o", "o.csv"],
+        [*heeding, "apply", "m", "-", "-o", "o.csv"],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
@@ -169,6 +170,23 @@ def test_a_full_disk_leaves_the_earlier_model(frame, tmp_path):
     assert result.returncode == 2
     assert "m was not written" in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_failed_resume_can_be_run_again(frame, tmp_path):
+    run("regress", "old.csv", "n ~ a", "--save", "m")
+    before = (tmp_path / "m").read_bytes()
+    result = run("regress", "old.csv", "--resume", "m", "--save", "m", "-o", "/dev/full")
+    assert (result.exit_code, "No space" in result.stderr) == (2, True)
+    assert (tmp_path / "m").read_bytes() == before
+
+
+@pytest.mark.parametrize("weights", ["years", None])
+def test_resume_reads_the_weights_that_python_named(weights, frame):
+    model = dfl.GLM(formula="n ~ a").fit("old.csv", sample_weight="n")
+    model.fit("old.csv", sample_weight=weights).save("m")
+    run("regress", "old.csv", "--resume", "m", "--save", "m")
+    assert_allclose(dfl.load("m").n_samples_seen_, 2 * model.n_samples_seen_)
 
 
 def on_a_terminal(*command):

@@ -283,3 +283,13 @@ def test_progress_counts_the_rows_of_the_partitions(is_local, client, monkeypatc
     with dask.config.set(scheduler="threads" if is_local else client):
         dfl.Distribution("poisson", verbose=True).fit(da.ones(1234, chunks=100))
     assert "1,234 rows, " in capsys.readouterr().err
+
+
+def test_workers_agree_on_a_column_that_starts_empty(on_cluster, tmp_path):
+    for i, labels in enumerate((["", ""], ["0", "1"], ["a", "1"])):
+        pd.DataFrame({"g": labels * 3, "y": np.arange(6) + i}).to_csv(
+            tmp_path / f"{i}.csv", index=False
+        )
+    model = dfl.GLM(formula="y ~ g").fit(dfl.Files(tmp_path / "*.csv", scheduler=on_cluster))
+    assert model.coef_names_ == ["g[T.1]", "g[T.a]"]
+    assert_allclose(model.predict(tmp_path / "1.csv")[:2], [3, 4.5])

@@ -176,6 +176,8 @@ ROWS = "1,2\n" * 500
             ],
             "cut off or damaged after line",
         ),
+        ("a,b,\n" + "1,2,\n" * 600 + "1,234,2468\n", "line 602, has '2468' in a column with no"),
+        ("x y z\n1 100 200\n", "line 2, may be one number.*--delimiter"),
         (b"a,b\n1,2\n\0\1\2", "line 3, has a zero byte"),
         (b"PAR1 and nothing more", "cannot be read as Parquet"),
     ],
@@ -320,3 +322,100 @@ def test_what_spoils_a_column_is_pointed_out(last, message, saved):
 def test_a_file_without_a_header_is_noticed(saved):
     with pytest.warns(UserWarning, match="add a header"):
         read(saved("1,2\n3,4\n"))
+
+
+def test_a_decimal_mark_does_not_pass_to_a_file_of_another_dialect(saved):
+    shards = [saved("x;y\n1,25;1\n", "1.csv"), saved("x,y\n1.250,1\n2.500,2\n", "2.csv")]
+    assert read(shards)["x"] == [1.25, 1.25, 2.5]
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_worksheet_may_mix_numbers_with_decimal_commas(decimal, tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["x", "y", "z"], ["1,5", 1.125, "0,5"], [1.125, 2.375, 2.5], [3, 4, 1e-20]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    table = read(dfl.Files(tmp_path / "t.xlsx", decimal=decimal))
+    assert table == {"x": [1.5, 1.125, 3], "y": [1.125, 2.375, 4], "z": [0.5, 2.5, 1e-20]}
+
+
+def test_a_column_that_starts_with_none_may_be_numbers_or_labels(saved):
+    first = saved("y,x\n" + "1,None\n" * 5, "1.csv")
+    numbers, labels = saved("y,x\n2,1\n4,2\n7,3\n", "2.csv"), saved("y,x\n3,a\n5,a\n", "3.csv")
+    slope = dfl.GLM(formula="y ~ x").fit([first, numbers])
+    assert_allclose([*slope.coef_, slope.n_dropped_], [2.5, 5])
+    assert np.isnan(slope.predict(saved("y,x\n1,#DIV/0!\n"))).all()
+    assert_allclose(dfl.GLM(formula="y ~ x").fit([first, labels]).coef_, [3])
+
+
+@pytest.mark.parametrize("odd", ["1'200", "−1.5", "1\u00a0200.5", "<5", "5 kg"])
+@pytest.mark.parametrize("head", [",x,y\n", "#,x,y\n", "n,x,y\n\n", "n,x,y\r\r\n"])
+@pytest.mark.filterwarnings("ignore:.*so the whole column")
+def test_one_odd_cell_makes_no_header(head, odd, saved):
+    rows = "".join(f"{i},{i},{i}\n" for i in range(1, 31))
+    assert read(saved(f"{head}0,{odd},0\n{rows}"))["y"] == list(range(31))
+
+
+def test_gaps_that_are_numbers(saved, tmp_path):
+    path = saved("x;g\n-999;a\n-999,0;?\n1,5;b\n")
+    frame = pd.DataFrame({"x": [-999, -999, 1.5], "g": ["a", "?", "b"]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    for own in (path, tmp_path / "t.parquet"):
+        table = read(dfl.Files(own, missing=["-999", "?"]))
+        assert table == {"x": [None, None, 1.5], "g": ["a", None, "b"]}
+    with pytest.raises(ValueError, match=r"Column 'g' of .* cannot be read as number"):
+        read(dfl.Files(tmp_path / "t.parquet", types={"g": "number"}))
+
+
+def test_parquet_checksums_are_checked(tmp_path):
+    path, frame = tmp_path / "t.parquet", pd.DataFrame({"x": np.arange(1000.0)})
+    frame.to_parquet(path, compression=None, use_dictionary=False, write_page_checksum=True)
+    data = bytearray(path.read_bytes())
+    data[4000] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="cannot be read as Parquet"):
+        read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_given_encoding_drops_its_mark(encoding, saved):
+    path = saved("\ufeffx,y\n1,2\n".encode(encoding))
+    assert read(dfl.Files(path, encoding=encoding)) == {"x": [1], "y": [2]}
+
+
+def test_row_numbers_are_not_fitted(rng, tmp_path):
+    frame, path = pd.DataFrame(rng.normal(size=(50, 3)), columns=list("abc")), tmp_path / "t.csv"
+    frame.to_csv(path)
+    assert_allclose(dfl.Subspace(1).fit(path).components_, dfl.Subspace(1).fit(frame).components_)
+    assert dfl.GLM(formula="c ~ .").fit(path).coef_names_ == ["a", "b"]
+
+
+@pytest.mark.parametrize("labels", [("1", "2"), ("True", "false")])
+def test_one_odd_label_changes_only_its_own_row(labels, saved):
+    a, b = labels
+    model = dfl.Distribution("categorical").fit(saved(f"g\n{a}\n{a}\n{a}\n{b}\n"))
+    new = saved(f"g\n{a}\n{b}\nother\n", "new.csv")
+    assert_allclose(np.exp(model.score_samples(new)), [0.75, 0.25, 0])
+    groups = dfl.Mixture(1, "categorical").fit(new.with_name("t.csv"))
+    with pytest.warns(UserWarning, match="'other'"):
+        assert_allclose(np.exp(groups.score_samples(new)), [0.75, 0.25, 1])
+    with pytest.raises(ValueError, match="text"):
+        model.partial_fit(new)
+
+
+@pytest.mark.parametrize("form", ["frame", "category", "dict", "parquet"])
+def test_digits_that_were_text_are_read_as_text_again(form, saved, tmp_path):
+    frame = pd.DataFrame({"zip": ["01", "02"] * 2, "y": [1.0, 4, 3, 6]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    forms = {"frame": frame, "category": frame.astype({"zip": "category"})}
+    forms |= {"dict": frame.to_dict("list"), "parquet": tmp_path / "t.parquet"}
+    model = dfl.GLM(formula="y ~ zip").fit(forms[form])
+    assert_allclose(model.predict(saved("zip\n02\n01\n")), [5, 2])
+
+
+@pytest.mark.parametrize(("rows", "place"), [(20, "Row 21 "), (900, "line 902")])
+def test_a_regression_names_the_cell_that_is_no_number(rows, place, saved):
+    model = dfl.GLM(formula="y ~ x").fit(saved("y,x\n1,1\n2,3\n4,4\n"))
+    for method in (model.predict, model.partial_fit):
+        with pytest.raises(ValueError, match=f"{place}.*'oops'"):
+            method(saved("y,x\n" + "1,2\n" * rows + "1,oops\n", "new.csv"))

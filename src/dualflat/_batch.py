@@ -112,13 +112,19 @@ class Batch(Weighted):
     def numbers(self, need: str) -> NDArray[Any]:
         """Return the values, or refuse any text in them. `need` says why, and what to do."""
         for column, levels in self.levels.items():
-            if levels and levels != BOOLEAN:
-                words = [code for code, level in enumerate(levels) if not is_number(level)]
-                found = np.flatnonzero(np.isin(self.values[:, column], words or range(len(levels))))
-                if found.size:
-                    level = levels[int(self.values[found[0], column])]
-                    self.refuse(int(found[0]), column, f"is the text {level!r}, but {need}.")
+            codes = self.values[:, column]
+            if levels != BOOLEAN and not np.isnan(codes).all():
+                row, word = first_word(codes, levels)
+                self.refuse(row, column, f"is the text {word!r}, but {need}.")
         return self.values
+
+
+def first_word(codes: NDArray[Any], levels: Levels) -> tuple[int, str]:
+    """Return the first row, and its label, that makes a column text."""
+    is_plain = [is_number(level) or level.lower() in ("true", "false") for level in levels]
+    is_word = np.isin(codes, np.flatnonzero(np.logical_not(is_plain)))
+    row = int(np.argmax(is_word if is_word.any() else codes >= 0))
+    return row, levels[int(codes[row])]
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

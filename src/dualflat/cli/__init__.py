@@ -33,7 +33,7 @@ def _stop(number: int, frame: object) -> None:
 
 def main() -> None:
     """Run the `dualflat` command."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
     try:

@@ -27,7 +27,8 @@ def outcome() -> Iterator[None]:
             print(f"Error: There is not enough memory. {error}", file=sys.stderr)
             raise typer.Exit(2) from None
         except (ValueError, OSError) as error:
-            print(f"Error: {printable(str(error))}", file=sys.stderr)
+            message = printable(str(error)).replace(" with columns=", " with --columns")
+            print(f"Error: {message}", file=sys.stderr)
             raise typer.Exit(2) from None
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {printable(message)}", file=sys.stderr)

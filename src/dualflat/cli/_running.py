@@ -45,17 +45,15 @@ class Run:
             check_picture(self.plot)
         with progress(True):
             model = self._fitted(new, {k: v for k, v in settings.items() if v is not None})
-            if self.save:
-                model.save(self.save)
             if self.output:
                 writer.write(model)
         if self.plot:
             with replacing(self.plot) as scratch:
                 draw(model, self.files, scratch)
-        if self.as_json:
-            print_json(described(model))
-        else:
-            print(model.summary())
+        report = described(model) if self.as_json else str(model.summary())
+        if self.save:  # Last, so that a command that fails can be run again without counting twice.
+            model.save(self.save)
+        (print_json if self.as_json else print)(report)
         if self.resume and not self.save:
             warnings.warn(
                 f"{self.resume} is unchanged. To keep the new rows, add --save {self.resume}.",
@@ -64,7 +62,7 @@ class Run:
 
     def _fitted(self, new: Any, given: dict[str, Any]) -> Any:
         if self.resume is None:
-            new.set_params(**given, n_jobs=self.jobs)._weight_column = self.sample_weight
+            new.set_params(**given, n_jobs=self.jobs)
             return new.fit(self.files, sample_weight=self.sample_weight)
         from dualflat import load
 
@@ -81,8 +79,8 @@ class Run:
                     f"{flag} is {given[name]!r}, but {self.resume} was fitted with "
                     f"{getattr(model, name)!r}. Leave it out, or start again without --resume."
                 )
-        model.n_jobs, model._weight_column = self.jobs, self.sample_weight or model._weight_column
-        return model.partial_fit(self.files, sample_weight=model._weight_column)
+        model.n_jobs, weights = self.jobs, self.sample_weight or model._weight_column
+        return model.partial_fit(self.files, sample_weight=weights)
 
 
 def check_targets(
@@ -93,6 +91,8 @@ def check_targets(
     for target, others in ((save, []), *((target, inputs) for target in targets)):
         if target is None:
             continue
+        if str(target) == "-":
+            raise ValueError("'-' is no file to write. Give a name, or /dev/stdout.")
         if any(other and other.resolve() == target.resolve() for other in (*taken, *others)):
             raise ValueError(
                 f"{target} would overwrite another of this command's files. Choose another name."

@@ -53,3 +53,8 @@ def _hint(keys: Sequence[Key], column: Any) -> str:
     close = [folded[own] for own in difflib.get_close_matches(str(column).casefold(), folded, n=1)]
     shown = ", ".join(map(repr, keys[:20])) + (", …" if len(keys) > 20 else "")
     return f"Did you mean {close[0]!r}?" if close else f"The columns are {shown}."
+
+
+def data_columns(keys: Sequence[Key]) -> range:
+    """Return all the positions, but for a first column with no name, which labels the rows."""
+    return range(int(len(keys) > 1 and keys[0] == ""), len(keys))

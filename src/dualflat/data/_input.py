@@ -1,8 +1,8 @@
 """The one door through which any input becomes a table."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -78,8 +78,11 @@ def are_files(X: Any) -> bool:
 def until_typed(read: Callable[[], Result]) -> Result:
     """Read some files, and start again each time that a column turns out to be text."""
     while True:
-        with suppress(LateText):
+        try:
             return read()
+        except LateText as late:
+            if late.caution:
+                warnings.warn(late.caution, stacklevel=2)
 
 
 def refuse_ambiguous_row(X: Any) -> None:

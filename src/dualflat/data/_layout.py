@@ -15,7 +15,11 @@ class Layout:
 
     keys: tuple[Key, ...]
     offered: tuple[Key, ...]
-    text: set[Key] = field(default_factory=set, compare=False)  # As files have shown it.
+    text: set[Key] = field(default_factory=set, compare=False)  # Files are to be read likewise.
+
+    @classmethod
+    def of(cls, table: Table, keys: tuple[Key, ...]) -> "Layout":
+        return cls(keys, table.keys, table.text(keys))
 
     @property
     def is_named(self) -> bool:

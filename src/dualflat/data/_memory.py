@@ -102,6 +102,10 @@ class ColumnTable(Table):
             columns = [to_arrow(self._columns[j][span], self.keys[j]) for j in positions]
             yield to_batch(columns, keys, span.start)
 
+    def text(self, keys: Sequence[Key]) -> set[Key]:
+        columns = dict(zip(self.keys, self._columns, strict=True))
+        return {key for key in keys if any(isinstance(cell, str) for cell in columns[key][:100])}
+
 
 class FrameTable(Table):
     def __init__(self, frame: Any) -> None:
@@ -113,6 +117,17 @@ class FrameTable(Table):
 
         kinds = zip(self.keys, self._frame.schema.values(), strict=True)
         return frozenset(key for key, kind in kinds if kind in (nw.Categorical, nw.Enum))
+
+    def text(self, keys: Sequence[Key]) -> set[Key]:
+        import narwhals as nw
+
+        def is_text(column: Any) -> bool:
+            if column.dtype not in (nw.Categorical, nw.Enum):
+                return bool(column.dtype == nw.String)
+            return any(isinstance(cell, str) for cell in column.drop_nulls()[:1])
+
+        names = dict(zip(self.keys, self._frame.columns, strict=True))
+        return {key for key in keys if is_text(self._frame.get_column(names[key]))}
 
     def read(self, positions: Sequence[int], cells: int) -> Iterator[Batch]:
         import narwhals as nw

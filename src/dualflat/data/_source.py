@@ -12,7 +12,7 @@ from dualflat._batch import Batch, Key
 from dualflat._errors import NoRows
 from dualflat._progress import watched
 from dualflat._types import Floats
-from dualflat.data._columns import locate
+from dualflat.data._columns import data_columns, locate
 from dualflat.data._table import BATCH_CELLS, Table
 
 Result = TypeVar("Result")
@@ -34,10 +34,10 @@ class Source:
 
     @classmethod
     def choose(cls, table: Table, columns: Any = None, sample_weight: Any = None) -> "Source":
-        """Take the given columns, or else all but the one that holds the weights."""
+        """Take the given columns, or else all but the weights and the rows' own labels."""
         if columns is None:
             weights = locate(table.keys, sample_weight) if isinstance(sample_weight, str) else ()
-            positions = tuple(j for j in range(len(table.keys)) if j not in weights)
+            positions = tuple(j for j in data_columns(table.keys) if j not in weights)
         else:
             positions = locate(table.keys, columns)
         if not positions:

@@ -32,6 +32,10 @@ class Table(ABC):
         """The columns that are declared as categories, even if their levels are numbers."""
         return frozenset()
 
+    def text(self, keys: Sequence[Key]) -> set[Key]:
+        """Return those of these columns that are text. A file knows only once it has been read."""
+        return set()
+
     @property
     def cautions(self) -> Sequence[str]:
         """What a worker has met in reading, for the client to warn of."""

@@ -22,6 +22,7 @@ from dualflat.families._support import Support
 from dualflat.geometry import Geometry, Simplex
 
 MOST_LEVELS = 1_000_000
+_TRUTHS = {"false": False, "true": True}
 
 
 class _Shares(Family):
@@ -98,6 +99,13 @@ class Tally(Summary):
         levels, where = np.unique(found, return_inverse=True)
         shares = np.concatenate([mine * self.shares, theirs * other.shares])
         return Tally(weight, size, levels, np.bincount(where, shares, len(levels)).astype(float))
+
+
+def _meaning(label: Any) -> Any:
+    """Return the number or the boolean that a label spells, or else the label."""
+    if not isinstance(label, str):
+        return label
+    return float(label) if is_number(label) else _TRUTHS.get(label.lower(), label)
 
 
 class Categorical(_Shares):
@@ -178,16 +186,14 @@ class Categorical(_Shares):
     def _positions(self, batch: Batch) -> Indices:
         """Return each row's position among the categories: −1 if missing, and −2 if unknown."""
         labels, codes = self._labels(batch)
-        if (
-            len(labels)
-            and self.categories
-            and isinstance(self.categories[0], str)
-            and not batch.levels
-        ):
-            # A file whose labels all happen to look like numbers.
-            spelt = {float(text): text for text in self.categories if is_number(text)}
-            labels = np.array([spelt.get(label, str(label)) for label in labels.tolist()])
-        known = self._codes(labels) if len(labels) else codes[:0]
+        if not len(labels):
+            known = codes[:0]
+        elif self.categories and isinstance(self.categories[0], str) != (labels.dtype.kind == "U"):
+            # One odd cell makes a file's column text, and none makes it numbers.
+            index = {_meaning(label): code for code, label in enumerate(self.categories)}
+            known = np.array([index.get(_meaning(label), -1) for label in labels.tolist()])
+        else:
+            known = self._codes(labels)
         return np.append(np.where(known < 0, -2, known), -1)[codes]
 
     def _score(self, batch: Batch, params: Params) -> Floats:

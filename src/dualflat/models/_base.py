@@ -31,7 +31,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
     verbose: bool
     _state: Any = None
-    _weight_column: str | None = None  # The command line's --sample-weight, kept for --resume.
+    _weight_column: str | None = None  # The name given as `sample_weight`, kept for --resume.
     _fitted_with: dict[str, Any]
 
     def __sklearn_is_fitted__(self) -> bool:

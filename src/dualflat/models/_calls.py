@@ -14,22 +14,33 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def fitting(fit: Method) -> Method:
-    """Show progress. Start again if a file has text late in a column, and remember which have."""
+    """Show progress, and remember which columns are text and which one has the weights.
+
+    A first fit starts again if a file has text late in a column. A later one cannot change a type.
+    """
+    is_afresh = fit.__name__ == "fit"
 
     def on_any_input(self: Any, X: Any, *args: Any, **options: Any) -> Any:
-        if not are_files(X):
-            return fit(self, X, *args, **options)
-        table: Any = open_table(X)
-        until_typed(lambda: fit(self, table.files, *args, **options))
-        self._layout.text.update(table.text)
+        if are_files(X):
+            table = open_table(X)
+            run = partial(fit, self, cast(Any, table).files, *args, **options)
+            until_typed(run) if is_afresh or self._state is None else run()
+            self._layout.text.update(table.text(table.keys))
+        else:
+            fit(self, X, *args, **options)
+        if isinstance(weights := options.get("sample_weight"), str):
+            self._weight_column = weights
+        elif is_afresh:
+            vars(self).pop("_weight_column", None)
         return self
 
     @wraps(fit)
     def wrapped(self: Any, X: Any, *args: Any, **options: Any) -> Any:
-        if not self.verbose:
-            return (fit if type(X) is np.ndarray else on_any_input)(self, X, *args, **options)
-        with progress(True):
-            return on_any_input(self, X, *args, **options)
+        if self.verbose:
+            with progress(True):
+                return on_any_input(self, X, *args, **options)
+        is_plain = type(X) is np.ndarray and not is_afresh
+        return (fit if is_plain else on_any_input)(self, X, *args, **options)
 
     return cast(Method, wrapped)
 

@@ -43,7 +43,7 @@ def open_unresolved(
         columns = [key for key in table.keys if key in named]
     source = Source.choose(table, columns, sample_weight)
     parts = () if is_auto(family) else parts_of(family, source.keys, table.keys)
-    return source, Layout(source.keys, table.keys), parts
+    return source, Layout.of(table, source.keys), parts
 
 
 def open_source(source: Source, *, lenient: bool = False) -> Opening:
@@ -52,7 +52,7 @@ def open_source(source: Source, *, lenient: bool = False) -> Opening:
     kept = tuple(j for j in source.positions if source.table.keys[j] not in left_out)
     source = replace(source, positions=kept)
     parts = parts_of(mapping, source.keys, source.table.keys)
-    return Opening(source, Layout(source.keys, source.table.keys), parts, left_out)
+    return Opening(source, Layout.of(source.table, source.keys), parts, left_out)
 
 
 def left_out_notes(left_out: Mapping[Key, str]) -> list[str]:

@@ -43,6 +43,9 @@ class DaskTable(Table):
     def categories(self) -> frozenset[Key]:
         return self._head.categories
 
+    def text(self, keys: Sequence[Key]) -> set[Key]:
+        return self._head.text(keys)
+
     def read(self, positions: Sequence[int], cells: int) -> NoReturn:
         raise DataTypeError("This does not take a Dask collection. Call its compute() first.")
 

@@ -57,7 +57,7 @@ class FilePartitions:
 
     def heed(self, cautions: Sequence[str], late: LateText | None) -> None:
         if late is not None:
-            self._reading.kinds[late.key], cautions = TEXT, [late.caution]
+            self._reading.kinds[late.key] = TEXT
         for caution in cautions:
             if caution not in self._warned:
                 self._warned.add(caution)

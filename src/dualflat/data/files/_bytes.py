@@ -1,8 +1,7 @@
-"""A file, a pipe or a worksheet as pieces of UTF-8, with \\n for every line's end."""
+"""A file or a pipe as pieces of UTF-8, with \\n for every line's end."""
 
 import bz2
 import codecs
-import csv
 import gzip
 import io
 import itertools
@@ -11,9 +10,7 @@ import os
 import sys
 import tempfile
 import threading
-import warnings
 import weakref
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -107,6 +104,7 @@ def text_pieces(raw: io.BufferedReader, name: str, encoding: str | None) -> Iter
             for data in itertools.chain([first], iter(lambda: file.read(PIECE_BYTES), b""), [b""]):
                 is_plain = encoding == "utf-8" and data.isascii() and not decoder.getstate()[0]
                 piece = held + (data if is_plain else decoder.decode(data, not data).encode())
+                piece = piece.removeprefix(codecs.BOM_UTF8) if data is first else piece
                 piece, held = (
                     (piece[:-1], b"\r") if data and piece.endswith(b"\r") else (piece, b"")
                 )
@@ -138,36 +136,3 @@ def _encoding_of(head: bytes) -> str:
     even, odd = (head[start:200:2].count(0) for start in (0, 1))
     is_wide = max(even, odd) > len(head[:200]) // 4 > 4 * min(even, odd)
     return "utf-8" if not is_wide else "utf-16-be" if even > odd else "utf-16-le"
-
-
-def sheet_pieces(path: str, sheet: str | None) -> Iterator[bytes]:
-    """Write a worksheet as CSV, so that titles and empty rows are dealt with in one way."""
-    try:
-        import openpyxl
-    except ImportError:
-        raise ValueError(f"{path} needs openpyxl. Install it with: pip install openpyxl") from None
-    with open(path, "rb") as file:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # Of styles, which do not matter here.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            filled = [
-                own.title
-                for own in book.worksheets
-                if any(
-                    any(cell is not None for cell in row)
-                    for row in own.iter_rows(max_row=100, values_only=True)
-                )
-            ]
-            if sheet not in filled and (sheet is not None or len(filled) != 1):
-                raise ValueError(f"{path} has the sheets {filled}. Choose one with --sheet.")
-            page = book[sheet or filled[0]]
-            page.reset_dimensions()  # Some programs record them wrongly.
-            rows, width = page.iter_rows(values_only=True), 0
-            while block := list(itertools.islice(rows, 10_000)):
-                width, text = width or max(map(len, block)), io.StringIO()
-                csv.writer(text, lineterminator="\n").writerows(
-                    [*row, *[None] * (width - len(row))] for row in block
-                )
-                yield text.getvalue().encode()
-        except (zipfile.BadZipFile, KeyError, SyntaxError, zlib.error, OSError) as error:
-            raise ValueError(f"{path} cannot be read as .xlsx: {error}. Save it again.") from None

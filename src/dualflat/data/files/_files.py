@@ -12,9 +12,10 @@ from dualflat._batch import Batch, Key
 from dualflat._kernels.threads import read_ahead
 from dualflat.data._columns import locate
 from dualflat.data._table import Table
-from dualflat.data.files._bytes import is_pipe, opener, sheet_pieces, text_pieces
+from dualflat.data.files._bytes import is_pipe, opener, text_pieces
 from dualflat.data.files._parquet import ParquetFile
 from dualflat.data.files._shard import KINDS, TEXT, Reading, Shard
+from dualflat.data.files._sheets import sheet_pieces
 from dualflat.data.files._text import TextFile
 
 
@@ -126,7 +127,7 @@ class Files:
             return ParquetFile(path, self._reading)
         return TextFile(
             path,
-            partial(sheet_pieces, os.path.abspath(path), self._sheet),
+            partial(sheet_pieces, os.path.abspath(path), self._sheet, self._reading.decimal),
             self._reading,
             is_sheet=True,
         )
@@ -149,10 +150,8 @@ class FileTable(Table):
         counts = [shard.rows for shard in self.files._shards if shard.rows is not None]
         self.rows = sum(counts) if len(counts) == len(self.files._shards) else None
 
-    @property
-    def text(self) -> set[Key]:
-        """The columns that have been read as text."""
-        return {key for key in self.keys if self.files._reading.kind(key) == TEXT}
+    def text(self, keys: Sequence[Key]) -> set[Key]:
+        return {key for key in keys if self.files._reading.kind(key) == TEXT}
 
     def expect_text(self, keys: Iterable[Key]) -> None:
         self.files._reading.kinds.update(dict.fromkeys(keys, TEXT))

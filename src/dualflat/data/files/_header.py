@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dualflat.data.files._records import Chunk, Record
-from dualflat.data.files._values import MISSING, NOT_A_NUMBER
+from dualflat.data.files._values import MISSING, NOT_A_NUMBER, SPACES
 
 _DELIMITERS = "\t;|,"  # In a tie the comma comes last, since it also stands inside cells.
 _SAMPLE = 500  # Records.
-_NUMBER = re.compile(r"[-+]?[\d., ]*\d([eE][-+]?\d+)?")
+_NUMBER = re.compile(rf"[-+−]?[\d.,{SPACES}]*\d([eE][-+]?\d+)?")
 
 
 class Header(NamedTuple):
@@ -73,19 +73,29 @@ def _first_of_table(rows: list[Record], first: int) -> int:
     for row, below in itertools.pairwise(rows[first:30]):
         used, is_short = sum(map(bool, row.cells)), len(row.cells) < width
         is_marked = below.line > row.line + 1 or row.cells[0].startswith("#")
-        cells = [
-            cell
-            for j in numeric
-            for cell in below.cells[j : j + 1]
-            if cell not in (*MISSING, *NOT_A_NUMBER)
-        ]
         is_title = used == 1 and (filled > 2 or (is_short and (is_marked or bool(numeric))))
-        if not _is_numbers(cells):  # The next line is no row of data, so it can be the header.
+        # With words where numbers belong, and no fewer than here, the next line can be the header.
+        if _words(below, numeric) >= (1 if is_short else max(_words(row, numeric), 1)):
             is_title |= is_marked or is_short or used < sum(map(bool, below.cells))
         if not (is_title or (is_short and is_marked)):
             break
         first += 1
     return first
+
+
+def is_spaced(header: Record, rows: list[Record]) -> bool:
+    """Say whether a file of one column looks like several columns of numbers, parted by spaces."""
+    count, parts = len(header.cells[0].split()), [row.cells[0].split(" ") for row in rows]
+    return count > 1 and bool(rows) and all(len(own) == count and _is_numbers(own) for own in parts)
+
+
+def _words(row: Record, columns: list[int]) -> int:
+    cells = [cell for j in columns for cell in row.cells[j : j + 1]]
+    return sum(
+        any(map(str.isalpha, cell)) and not _is_numbers([cell])
+        for cell in cells
+        if cell not in (*MISSING, *NOT_A_NUMBER)
+    )
 
 
 def _is_numbers(cells: list[str]) -> bool:

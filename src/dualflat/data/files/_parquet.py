@@ -14,6 +14,7 @@ from dualflat.data._columns import check_names
 from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
 _CELLS = 2**20  # Several batches are in hand at once, and each is copied.
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _TYPES = {NUMBER: pa.float64(), BOOLEAN: pa.bool_(), TEXT: pa.string()}
 
 
@@ -21,22 +22,30 @@ class ParquetFile(Shard):
     def __init__(self, name: str, reading: Reading) -> None:
         self.name, self.reading, self._path = name, reading, os.path.abspath(name)
         with self._opened() as file:
-            names, groups = file.schema_arrow.names, range(file.num_row_groups)
+            schema, groups = file.schema_arrow, range(file.num_row_groups)
             self._groups = {group: file.metadata.row_group(group).num_rows for group in groups}
         self.rows = sum(self._groups.values())
         self.keys = check_names(
-            [own for own in names if not own.startswith("__index_level_")], name
+            [own for own in schema.names if not own.startswith("__index_level_")], name
         )
+        for own in schema:  # Text files beside this one, and after it, are to be read likewise.
+            if getattr(own.type, "value_type", own.type) in _STRINGS:
+                reading.kinds[own.name] = TEXT
 
     def blocks(self, keys: Sequence[Key], cells: int, *, typed: bool = True) -> Iterator[list[Any]]:
-        kinds = [self.reading.declared.get(key) if typed else None for key in keys]
         height = max(min(cells, max(_CELLS, 1024 * len(keys))) // len(keys), 1)
         with self._opened() as file:
             for block in file.iter_batches(height, list(self._groups), keys, use_threads=False):
-                yield [
-                    block[key].cast(_TYPES[kind]) if kind else block[key]
-                    for key, kind in zip(keys, kinds, strict=True)
-                ]
+                yield [self._typed(block[key], key) if typed else block[key] for key in keys]
+
+    def _typed(self, column: Any, key: Key) -> Any:
+        kind = self.reading.declared.get(key)
+        try:
+            return column.cast(_TYPES[kind]) if kind else column
+        except pa.ArrowException as error:
+            raise ValueError(
+                f"Column {key!r} of {self.name} cannot be read as {kind}: {error}. Change --types."
+            ) from None
 
     def split(self, cells: int) -> Sequence[Shard]:
         runs: list[dict[int, int]] = [{}]
@@ -57,7 +66,7 @@ class ParquetFile(Shard):
         try:
             # With a buffer, Arrow holds a few pages of a column, and not a whole row group.
             with pyarrow.parquet.ParquetFile(
-                self._path, buffer_size=2**18, pre_buffer=False
+                self._path, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dualflat._batch import Batch, Key
+import numpy as np
+
+from dualflat._batch import Batch, Key, is_number
 from dualflat.data._arrow import to_batch
 
 NUMBER, BOOLEAN, TEXT = KINDS = ("number", "boolean", "text")
@@ -22,7 +24,8 @@ class Reading:
     missing: Sequence[str] | None
     declared: dict[Key, str]
     kinds: dict[Key, str] = field(default_factory=dict)
-    marks: dict[Key, str] = field(default_factory=dict)  # Decimal ones, from the files so far.
+    marks: dict[str, dict[Key, str]] = field(default_factory=dict)  # Decimal ones, by delimiter.
+    unsure: set[Key] = field(default_factory=set)  # Taken for gaps, but their words may be labels.
     cautions: list[str] | None = None  # On a worker, warnings are kept here for the client.
 
     def kind(self, key: Key) -> str | None:
@@ -55,5 +58,17 @@ class Shard(ABC):
     def batches(self, keys: tuple[Key, ...], cells: int) -> Iterator[Batch]:
         start = self.start
         for columns in self.blocks(keys, cells):
-            yield to_batch(columns, keys, start, self.name)
+            batch = to_batch(columns, keys, start, self.name)
+            if self.reading.missing:
+                _mark_missing(batch, self.reading.missing)
+            yield batch
             start += len(columns[0])
+
+
+def _mark_missing(batch: Batch, missing: Sequence[str]) -> None:
+    """A number that stands for a gap does so however it is written, and in Parquet too."""
+    numbers = [float(cell) for cell in missing if is_number(cell)]
+    for j, column in enumerate(batch.values.T):
+        levels = batch.levels.get(j)
+        gaps = numbers if levels is None else [c for c, own in enumerate(levels) if own in missing]
+        column[np.isin(column, gaps)] = np.nan

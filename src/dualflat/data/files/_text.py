@@ -13,7 +13,7 @@ from dualflat._batch import Key, is_number
 from dualflat._errors import LateText
 from dualflat.data._columns import check_names
 from dualflat.data.files import _values as values
-from dualflat.data.files._header import Header, find_header
+from dualflat.data.files._header import Header, find_header, is_spaced
 from dualflat.data.files._records import LONGEST_RECORD, Chunk, Record, chunks, composed, too_long
 from dualflat.data.files._shard import BOOLEAN, NUMBER, TEXT, Reading, Shard
 
@@ -57,15 +57,19 @@ class TextFile(Shard):
             f"{name}, line {header.line},",
             ", or set --skip if the header is lower down",
         )
-        self._marks = self._column_marks(sample[: 1 + 20_000 // self._width])
-        found = set(self._marks.values())
+        self._spare = sorted({*range(self._width)} - {*self._places})
+        known = {} if is_sheet else reading.marks.setdefault(self._delimiter, {})
+        known.update(self._column_marks(sample[: 1 + 20_000 // self._width]))
+        self._marks, found = dict(known), set(known.values())
         self._mark = reading.decimal or (
             found.pop() if len(found) == 1 else "." if self._delimiter == "," else None
         )
-        if is_sheet:  # Its numbers were written with a point, whatever its text has.
-            self._mark, self._marks = (
-                ".",
-                {key: own for key, own in self._marks.items() if own == ","},
+        if is_sheet:  # A column's numbers are written with a point, unless its text has commas.
+            self._mark = reading.decimal or "."
+        elif self._width == 1 and not reading.delimiter and is_spaced(header, sample):
+            raise ValueError(
+                f"{name}, line {self._line}, may be one number, or several parted by spaces. Set "
+                "--delimiter to ' ' for several, or to ',' for one."
             )
         if all(is_number(key) for key in self.keys):
             warnings.warn(
@@ -79,8 +83,10 @@ class TextFile(Shard):
         ending = None
         with closing(self._pieces()) as pieces:
             for chunk in chunks(pieces, self.name, self._delimiter, self._start, self._line):
-                places = [index[key] for key in keys]
+                places = [*(index[key] for key in keys), *self._spare]
                 columns = chunk.columns(self._width, places, self._missing if typed else ())
+                self._refuse_strays(columns[len(keys) :], chunk)
+                del columns[len(keys) :]
                 if len(columns[0]):
                     ending = chunk
                     yield [
@@ -123,15 +129,25 @@ class TextFile(Shard):
                     raise too_long(self.name, 1)
 
     def _column_marks(self, sample: list[Record]) -> dict[Key, str]:
-        """Return the decimal mark of each column of numbers that shows one, here or earlier."""
-        reading, gaps = self.reading, {*self._missing, *values.NOT_A_NUMBER}
-        if reading.decimal:
-            return {}
+        """Return the decimal mark of each column of numbers that shows one."""
+        reading, gaps, marks = self.reading, {*self._missing, *values.NOT_A_NUMBER}, {}
         for key, j in zip(self.keys, self._places, strict=True):
             cells = [cell for row in sample for cell in row.cells[j : j + 1] if cell not in gaps]
             if reading.kind(key) != TEXT and (mark := values.decimal_mark(cells)):
-                reading.marks[key] = mark
-        return dict(reading.marks)
+                marks[key] = mark
+        return {} if reading.decimal else marks
+
+    def _refuse_strays(self, spare: Sequence[Any], chunk: Chunk) -> None:
+        """Refuse a cell in a column that had neither a name nor a value in the first rows."""
+        for column in spare:
+            cells = values.cleaned(column, self._missing)
+            if cells.null_count < len(cells):
+                row = pc.index(cells.is_valid(), True).as_py()
+                raise ValueError(
+                    f"{self.name}, line {chunk.line_of(row)}, has {cells[row].as_py()!r} in a "
+                    "column with no name. Name the column, or quote any cell that holds "
+                    f"{self._delimiter!r}."
+                )
 
     def _typed(self, text: Any, key: Key, chunk: Chunk) -> Any:
         """Convert a column. Its first value settles its kind, until text comes among numbers."""
@@ -148,7 +164,10 @@ class TextFile(Shard):
         if kind == TEXT or text.null_count == len(text):
             return text if kind == TEXT and text.null_count < len(text) else pa.nulls(len(text))
         rest = text if reading.missing is not None else values.cleaned(text, values.NOT_A_NUMBER)
-        for own in [kind] if kind else (NUMBER, BOOLEAN) * (rest.null_count < len(rest)):
+        if rest.null_count == len(rest):
+            reading.unsure.add(key)
+            return pa.nulls(len(text))
+        for own in [kind] if kind else (NUMBER, BOOLEAN):
             column = self._numbers(rest, key, chunk) if own == NUMBER else values.as_booleans(rest)
             if column is not None:
                 reading.kinds[key] = own
@@ -160,11 +179,25 @@ class TextFile(Shard):
                     f"give the parts as separate files."
                 )
         if kind is None:
-            reading.kinds[key] = TEXT
-            if (row := values.spoiler(text)) is not None:
-                reading.warn(f"{self._cell(text, row, key, chunk)}, {_AS_TEXT}")
-            return text
+            return self._first_text(text, key, chunk)
         raise self._late_text(rest, key, kind, chunk)
+
+    def _first_text(self, text: Any, key: Key, chunk: Chunk) -> Any:
+        """Settle a column as text. Start again if other rows may have been read otherwise."""
+        reading, caution = self.reading, ""
+        reading.kinds[key] = TEXT
+        if (row := values.spoiler(text)) is not None:
+            caution = f"{self._cell(text, row, key, chunk)}, {_AS_TEXT}"
+            caution += " If that line is the header, set --skip." * (chunk.line_of(row) < 30)
+        if key in reading.unsure or reading.cautions is not None:
+            message = (
+                f"{self.name} has text in column {key!r} from about line {chunk.line} on, but the "
+                f"rows before seemed to have no value there. Set --types {key}=text."
+            )
+            raise ValueError(message) if self._is_pipe else LateText(message, key, caution)
+        if caution:
+            reading.warn(caution)
+        return text
 
     def _numbers(self, text: Any, key: Key, chunk: Chunk) -> Any:
         mark = self._marks.get(key, self._mark)
@@ -208,7 +241,6 @@ class TextFile(Shard):
         if self._is_pipe:
             return ValueError(message)
         self.reading.kinds[key] = TEXT
-        self.reading.warn(f"{place}, {_AS_TEXT}")
         return LateText(message, key, f"{place}, {_AS_TEXT}")
 
     def _cell(self, text: Any, row: int, key: Key, chunk: Chunk) -> str:

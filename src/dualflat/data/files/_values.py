@@ -44,11 +44,11 @@ NOT_A_NUMBER = (
 )
 """These are missing among numbers and booleans, but may well be labels."""
 
-_SPACES = " \u00a0\u202f\u2009'’"
+SPACES = " \u00a0\u202f\u2009'’"
 
 
 def _shape(mark: str) -> str:
-    group = "[" + _SPACES + ",."[mark == ","] + "]"
+    group = "[" + SPACES + ",."[mark == ","] + "]"
     whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d*)"
     return rf"^[-+−]?{whole}(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?$"
 
@@ -87,7 +87,7 @@ def as_numbers(text: Any, mark: str) -> Any:
     is_shaped = pc.match_substring_regex(text, _shape(mark))
     if pc.any(pc.and_not(pc.match_substring_regex(text, r"\d"), is_shaped)).as_py():
         return None
-    bare = pc.replace_substring_regex(text, "[" + _SPACES + ",."[mark == ","] + "]", "")
+    bare = pc.replace_substring_regex(text, "[" + SPACES + ",."[mark == ","] + "]", "")
     return plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
-from dualflat._batch import BOOLEAN, Batch, Key
+from dualflat._batch import BOOLEAN, Batch, Key, first_word
 from dualflat._kernels.threads import map_threads
 from dualflat._types import Flags, Floats
 from dualflat.data.formula._expression import Expression
@@ -75,8 +75,8 @@ class Cells:
         """Return a column that must be numeric."""
         values = self.column(key)
         if isinstance(values, Labels):
-            text = values.levels[values.codes[0]]
-            self.refuse(0, f"is the text {text!r}, but {role} is a number. Correct it.", key)
+            row, word = first_word(values.codes, values.levels)
+            self.refuse(row, f"is the text {word!r}, but {role} is a number. Correct it.", key)
         return np.asarray(values, dtype=np.float64)
 
     def value(self, expression: Expression) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualflat._batch import Batch, Key, Levels, is_number
+from dualflat._batch import Batch, Key, Levels, first_word, is_number
 from dualflat._types import Floats, Indices
 from dualflat.data.formula._cells import Cells
 from dualflat.data.formula._expression import Expression
@@ -172,12 +172,16 @@ class Coded:
     def _value(self, j: int, cells: Cells) -> Any:
         value, known = cells.factor(self.factors[j]), self.levels.get(j)
         is_text = isinstance(value, Labels) and isinstance(value.levels[0], str)
-        if is_text != (known is not None and isinstance(known[0], str)):
-            now, before = ("text", "numbers") if is_text else ("numbers", "text")
+        name, was_text = self.factors[j].text, known is not None and isinstance(known[0], str)
+        if is_text and not was_text:
+            row, word = first_word(value.codes, value.levels)
             cells.refuse(
-                0,
-                f"has {now} for {self.factors[j].text}, but the model has {before}. Use one type.",
+                row,
+                f"has the text {word!r} for {name}, but the model has numbers. Correct it, or mark "
+                "it as missing.",
             )
+        if was_text and not is_text:
+            cells.refuse(0, f"has numbers for {name}, but the model has text. Give them as text.")
         return cells.factor(self.factors[j], is_category=known is not None)
 
     def _codes(self, j: int, labels: Labels, cells: Cells) -> Indices:

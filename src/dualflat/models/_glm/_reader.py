@@ -10,7 +10,7 @@ import numpy as np
 from dualflat._batch import BOOLEAN, Batch, Key
 from dualflat._kernels.threads import read_ahead
 from dualflat._types import Flags, Floats
-from dualflat.data._columns import locate
+from dualflat.data._columns import data_columns, locate
 from dualflat.data._input import is_dask, open_table
 from dualflat.data._layout import Layout
 from dualflat.data._source import Source
@@ -72,7 +72,8 @@ class Reader:
             for c in (y, sample_weight)
             if isinstance(c, str) and not _is_label(c, y, keys)
         ]
-        chosen = keys if model.columns is None else [keys[j] for j in locate(keys, model.columns)]
+        places = data_columns(keys) if model.columns is None else locate(keys, model.columns)
+        chosen = [keys[j] for j in places]
         features = [key for key in chosen if key not in {*roles.values(), *named}]
         if model.formula is None:
             terms = Terms.of_columns(features, model.fit_intercept)
@@ -83,7 +84,7 @@ class Reader:
         if not terms.products and not terms.intercept:
             raise ValueError("The model has no column and no intercept. Give it one or the other.")
         used = {*locate(keys, terms.columns), *(keys.index(key) for key in roles.values())}
-        layout = Layout(tuple(keys[j] for j in sorted(used)), keys)
+        layout = Layout.of(table, tuple(keys[j] for j in sorted(used)))
         categories = table.categories
         has_formula = model.formula is not None
         return cls(

@@ -241,7 +241,7 @@ class Subspace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Attributes):  
                 f"n_components is {wanted!r}, but with {len(source.keys)} feature(s) it must be a "
                 f"whole number from 1 to {len(source.keys)}."
             )
-        layout, seed = Layout(source.keys, table.keys), as_seed(self.random_state)
+        layout, seed = Layout.of(table, source.keys), as_seed(self.random_state)
         return Stream.empty(layout, int(wanted), self.half_life, seed), source
 
     def _absorbed(self, state: Stream, source: Source) -> Stream:
