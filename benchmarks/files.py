@@ -1,8 +1,6 @@
 """`regress` and `cluster` on a large Parquet file, here and on a Dask cluster.
 
-Usage: python benchmarks/files.py [ROWS]
-
-The file has 50,000,000 rows by default, and takes 3 GB in the temporary folder.
+The files take 4 GB in the temporary folder.
 """
 
 import json
@@ -10,23 +8,23 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import best_time, row, seconds, table
+from harness import Run, best_time, compare, figure, seconds
 
 import dualflat as dfl
 
+ROWS, SHARED_ROWS = 50_000_000, 2**23  # Here, and on the cluster.
 COLUMNS = [f"x{j}" for j in range(7)]
 FORMULA = "y ~ " + " + ".join(COLUMNS)
 COMMANDS = {
-    "regress, one pass": ["regress", FORMULA, "--family", "bernoulli", "--max-passes", "1"],
-    "regress, exact": ["regress", FORMULA, "--family", "bernoulli"],
-    "cluster, 4 groups": ["cluster", "-k", "4", "--columns", ",".join(COLUMNS)],
+    "regress --max-passes 1": ["regress", FORMULA, "--family", "bernoulli", "--max-passes", "1"],
+    "regress": ["regress", FORMULA, "--family", "bernoulli"],
+    "cluster -k 4": ["cluster", "-k", "4", "--columns", ",".join(COLUMNS)],
 }
 # A child starts with its parent's peak memory, so a small process stands between.
 WATCH = """
@@ -57,32 +55,42 @@ def read(path, threads):
 
 
 def command(path, name, *options):
-    """Return the seconds, the most resident MB and the passes of a whole process."""
+    """Return the seconds, the most resident MB and the report of a whole process."""
     arguments = [sys.executable, "-m", "dualflat", name, path, *options, "--json"]
     done = subprocess.run(
         [sys.executable, "-c", WATCH, *arguments], capture_output=True, check=True
     )
     spent, kilobytes = map(float, done.stderr.split()[-2:])
-    return spent, kilobytes * 1024 / 1e6, json.loads(done.stdout)["passes"]
+    return spent, kilobytes * 1024 / 1e6, json.loads(done.stdout)
 
 
-def commands(folder, rows):
-    table("Command", "Rows", "Time", "Passes", "Most memory", "Reading alone", "A pass over that")
+def commands(small, large):
+    reading = min(best_time(partial(read, large, own), 2)[0] for own in (True, False))
+    peer = Run("Only reading, once", reading, "")
     for name, arguments in COMMANDS.items():
-        for count in (rows // 10, rows):
-            path = folder / f"{count}.parquet"
-            reading = min(best_time(partial(read, path, own), 2)[0] for own in (True, False))
-            spent, memory, passes = min(command(path, *arguments) for _ in range(2))
-            cells = seconds(spent), passes, f"{memory:.0f} MB", seconds(reading)
-            row(name, f"{count:,}", *cells, f"{spent / passes / reading:.1f}")
+        (_, less, _), (spent, memory, report) = (
+            min((command(path, *arguments) for _ in range(2)), key=lambda run: run[0])
+            for path in (small, large)
+        )
+        passes = report["passes"]
+        compare(
+            f"`{name}`, {ROWS:,} rows, {passes} pass{'es' * (passes > 1)}",
+            Run("", spent, f"{report.get('mean_loglik') or report['loglik'] / ROWS:.7f}"),
+            peer,
+            memory=memory,
+            read=passes * ROWS * 8 * 8,
+            target=1 / 1.5 if passes == 1 else None,
+        )
+        what, held = f"`{name}`: memory for a tenth and for all", f"{less:.0f} and {memory:.0f} MB"
+        figure(what, held, "flat, under 600 MB", is_met=memory < min(600, 1.1 * less))
 
 
 def workers(path):
     from distributed import Client, LocalCluster
 
     models = {
-        "regress, exact": dfl.GLM("bernoulli", formula=FORMULA),
-        "cluster, 4 groups": dfl.Mixture(4, columns=COLUMNS, random_state=0),
+        "regress": dfl.GLM("bernoulli", formula=FORMULA),
+        "cluster -k 4": dfl.Mixture(4, columns=COLUMNS, random_state=0),
     }
     times, options = {name: [] for name in models}, {"host": "127.0.0.1", "silence_logs": 50}
     for count in (1, 2):
@@ -95,28 +103,27 @@ def workers(path):
             for name, model in models.items():
                 fit = partial(model.fit, dfl.Files(path, scheduler=client))
                 times[name].append(best_time(fit, 2)[0])
-    table("Fit", "One worker", "Two workers", "Gain", "Passes", "A summary")
     regression, mixture = models.values()
     summaries = regression._state.solution.fit, mixture._fit.run.state
     for (name, (one, two)), passes, summary in zip(
         times.items(), (regression.n_passes_, mixture.n_iter_), summaries, strict=True
     ):
-        size = f"{len(pickle.dumps(summary)):,} bytes"
-        row(name, seconds(one), seconds(two), f"{one / two:.1f}", passes, size)
+        what = f"`{name}` on Dask, {SHARED_ROWS:,} rows, {passes} passes: one worker and two"
+        figure(what, f"{seconds(one)} and {seconds(two)}")
+        figure("Its summary", f"{len(pickle.dumps(summary)):,} bytes")
 
 
 def help_time():
     run = partial(subprocess.run, [sys.executable, "-m", "dualflat", "--help"], capture_output=True)
-    table("Command", "Time")
-    row("`dualflat --help`", seconds(best_time(run)[0]))
+    spent = best_time(run)[0]
+    figure("`dualflat --help`", seconds(spent), "under 0.3 s", is_met=spent < 0.3)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000_000
     with tempfile.TemporaryDirectory() as name:
-        for count in (rows // 10, rows):
-            write(Path(name) / f"{count}.parquet", count)
-        commands(Path(name), rows)
-        workers(Path(name) / f"{rows}.parquet")
+        paths = {rows: Path(name) / f"{rows}.parquet" for rows in (ROWS // 10, ROWS, SHARED_ROWS)}
+        for rows, path in paths.items():
+            write(path, rows)
+        commands(paths[ROWS // 10], paths[ROWS])
+        workers(paths[SHARED_ROWS])
     help_time()

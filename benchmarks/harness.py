@@ -1,7 +1,18 @@
-"""Timing, memory and the printed table that the benchmarks share."""
+"""How a benchmark times a call, and hands its measurements to `run.py`."""
 
+import json
 import time
 import tracemalloc
+from typing import NamedTuple
+
+
+class Run(NamedTuple):
+    """One solver's seconds and the accuracy that it reached, unless it was cut off before."""
+
+    name: str
+    time: float
+    accuracy: str
+    is_finished: bool = True
 
 
 def best_time(function, repeats=5):
@@ -25,14 +36,19 @@ def peak_memory(function):
 
 def seconds(value):
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
-    return f"{value * scale:.3g} {unit}"
+    return f"{float(f'{value * scale:.3g}'):g} {unit}"
 
 
-def table(*headers):
-    print()
-    row(*headers)
-    row(*["---"] * len(headers))
+def compare(workload, ours, peer, *, memory, flops=0, read=0, target=None):
+    """Report a race. We did `flops` in products and `read` so many bytes, and aim at a ratio."""
+    work = {"memory": memory, "flops": float(flops), "read": float(read), "target": target}
+    _report(workload=workload, ours=ours, peer=peer, **work)
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def figure(what, value, target="", *, is_met=True):
+    """Report a measurement that has no peer."""
+    _report(what=what, value=value, target=target, is_met=bool(is_met))
+
+
+def _report(**fields):
+    print(json.dumps(fields), flush=True)

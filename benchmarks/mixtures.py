@@ -1,7 +1,5 @@
 """Gaussian mixtures beside scikit-learn, pomegranate and gmmx.
 
-Usage: python benchmarks/mixtures.py [iteration] [fit] [memory] [compile]
-
 One iteration is the difference between a long and a short fit from the same start, so that no
 library is charged for its checks. gmmx runs in float32, its only type, and the others in float64.
 """
@@ -10,11 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from functools import partial
 
 import numpy as np
-from harness import best_time, peak_memory, row, seconds, table
+from harness import Run, best_time, compare, figure, peak_memory, seconds
 from sklearn.mixture import GaussianMixture
 
 import dualflat as dfl
@@ -56,12 +53,13 @@ def ours(x, means, form, iterations):
     model = dfl.Mixture(
         len(means), f"gaussian:{form}", max_iter=iterations, tol=0, **start(means, form)
     )
-    return model.fit(x).n_iter_
+    return model.fit(x).n_iter_, model.score
 
 
 def scikit_learn(x, means, form, iterations):
     options = {"covariance_type": form, "max_iter": iterations, "tol": 0, **start(means, form)}
-    return GaussianMixture(len(means), init_params="random_from_data", **options).fit(x).n_iter_
+    model = GaussianMixture(len(means), init_params="random_from_data", **options).fit(x)
+    return model.n_iter_, model.score
 
 
 def pomegranate(x, means, form, iterations):
@@ -76,7 +74,7 @@ def pomegranate(x, means, form, iterations):
     for _ in range(iterations):
         model.summarize(torch.from_numpy(x))
         model.from_summaries()
-    return iterations
+    return iterations, lambda x: model.log_probability(torch.from_numpy(x)).mean()
 
 
 def gmmx(x, means, form, iterations):
@@ -94,86 +92,79 @@ def gmmx(x, means, form, iterations):
         model = jax.block_until_ready(
             EMFitter(max_iter=iterations // calls, tol=0.0).fit(x, model).gmm
         )
-    return iterations
+    return iterations, lambda x: model.score(jax.numpy.asarray(x, dtype=np.float32))
 
 
 def per_iteration(library, arguments, long, repeats):
+    """The accuracy is the mean log-likelihood after the first iteration."""
     library(arguments[0][:5000], *arguments[1:], 1)  # Imports it.
-    (short, few), (time, many) = (
+    (short, (few, score)), (time, (many, _)) = (
         best_time(partial(library, *arguments, n), repeats) for n in (1, long)
     )
-    return (time - short) / (many - few)
+    name = library.__name__.replace("_", "-")
+    return Run(name, (time - short) / (many - few), f"{float(score(arguments[0])):.4f}")
+
+
+def products(x, k, form):
+    """Count the E-step's product with T(x), and the M-step's."""
+    columns = x.shape[1]
+    features = 1 + columns + (columns if form == "diag" else columns * (columns + 1) // 2)
+    return 4 * len(x) * k * features
 
 
 def iteration():
-    peers = (scikit_learn, pomegranate, gmmx)
-    table(
-        "Rows, columns, components",
-        "Ours",
-        "scikit-learn",
-        "pomegranate",
-        "gmmx",
-        "Ratio",
-        "Target",
-    )
     for rows, columns, k, form, target in SHAPES:
         x, centres = problem(rows, columns, k, 5)
         arguments = x, 0.5 * centres, form
-        time = per_iteration(ours, arguments, 11, 4)
-        times = [
-            per_iteration(peer, arguments, 3, 1 if peer is pomegranate else 2) for peer in peers
+        own = per_iteration(ours, arguments, 11, 4)
+        peers = [
+            per_iteration(peer, arguments, 3, 1 if peer is pomegranate else 2)
+            for peer in (scikit_learn, pomegranate, gmmx)
         ]
-        row(
-            f"{rows:,}, {columns}, {k}, {form}",
-            *map(seconds, [time, *times]),
-            f"{min(times) / time:.1f}",
-            target,
+        compare(
+            f"One iteration, {rows:,}×{columns}, {k} {form}",
+            own,
+            min(peers, key=lambda run: run.time),
+            memory=peak_memory(partial(ours, *arguments, 2)),
+            flops=products(x, k, form),
+            read=x.nbytes,
+            target=target,
         )
 
 
 def fit():
-    table(
-        "Distance between centres",
-        "Ours",
-        "Mean log-likelihood",
-        "scikit-learn",
-        "Its likelihood",
-        "Ratio",
-    )
     for spread in (20, 10, 5):
         x = problem(512_000, 8, 16, spread)[0]
-        cells, times = [], []
-        for model, repeats in ((dfl.Mixture, 3), (GaussianMixture, 1)):
-            time, fitted = best_time(partial(model(16, random_state=0).fit, x), repeats)
-            cells += [seconds(time), f"{fitted.score(x):.6f}"]
-            times.append(time)
-        row(f"{spread} deviations", *cells, f"{times[1] / times[0]:.1f}")
+        own, peer = dfl.Mixture(16, random_state=0), GaussianMixture(16, random_state=0)
+        time, spent = best_time(partial(own.fit, x), 3)[0], best_time(partial(peer.fit, x), 1)[0]
+        compare(
+            f"Whole fit, 512,000×8, 16 full, {spread} deviations apart",
+            Run("", time, f"{own.score(x):.4f}"),
+            Run("scikit-learn", spent, f"{peer.score(x):.4f}"),
+            memory=peak_memory(partial(own.fit, x)),
+            flops=own.n_iter_ * products(x, 16, "full"),
+            target=10,
+        )
 
 
 def memory():
-    table("Rows, columns, components", "Data", "Extra memory of `fit`")
     x, model = problem(5_000_000, 8, 16, 10)[0], dfl.Mixture(16, random_state=0)
     model.fit(x[:100_000])
-    row(
-        "5,000,000, 8, 16",
-        f"{x.nbytes / 1e6:.0f} MB",
-        f"{peak_memory(partial(model.fit, x)):.0f} MB",
-    )
+    peak = peak_memory(partial(model.fit, x))
+    figure("Memory of a fit of 5,000,000×8", f"{peak:.0f} MB", "under 100 MB", is_met=peak < 100)
 
 
-def compile():
-    table("Loading the kernel", "Time")
+def compiling():
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-c", "import dualflat._kernels.mixture"]
         load = partial(
             subprocess.run, command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
         )
-        for when in ("The first time, compiling", "From then on"):
-            row(when, seconds(best_time(load, 1)[0]))
+        first, later = (best_time(load, 1)[0] for _ in range(2))
+    figure("Starting Python and compiling", seconds(first), "under 10 s", is_met=first < 10)
+    figure("The same, from then on", seconds(later))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (iteration, fit, memory, compile):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+    for part in (iteration, fit, memory, compiling):
+        part()

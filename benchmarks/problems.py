@@ -1,17 +1,13 @@
-"""The ready-made problems beside Richardson–Lucy, accbpg and CVXPY.
-
-Run: python benchmarks/problems.py
-"""
+"""The ready-made problems beside Richardson–Lucy, accbpg and CVXPY."""
 
 import itertools
 import time
-import warnings
-from functools import reduce
+from functools import partial, reduce
 
 import accbpg
 import cvxpy as cp
 import numpy as np
-from harness import best_time, row, seconds, table
+from harness import Run, best_time, compare, peak_memory
 from scipy import fft
 from scipy.sparse.linalg import LinearOperator
 
@@ -60,7 +56,7 @@ class Watched(accbpg.RSmoothFunction):
         mean = self.A.matvec(x)
         value = half_deviance(self.counts, mean) if flag != 1 else np.inf
         if value <= self.target or time.perf_counter() > self.end:
-            raise Reached
+            raise Reached(value)
         gradient = 1 - self.A.rmatvec(self.counts / mean) if flag else None
         return (value, gradient, (value, gradient))[flag]
 
@@ -84,20 +80,22 @@ class Burg(accbpg.BurgEntropyL2):
 
 
 def accbpg_deblurring(A, counts, target, limit):
-    """Return the best time and its method. The constant L is tuned too, over two values."""
-    start, best = np.full(A.shape[1], counts.mean()), (limit, "none within the time")
+    """Return the best run. The constant L is tuned too, over two values."""
+    start, best = np.full(A.shape[1], counts.mean()), Run("accbpg", limit, "", False)
     kernels = [("Shannon", Entropy(), 1.0), ("Shannon", Entropy(), 2.0)]
     kernels += [("Burg", Burg(1e-12), counts.max() / 4), ("Burg", Burg(1e-12), counts.max())]
     for (kernel, h, L), name in itertools.product(
         kernels, ("ABPG", "ABPG_gain", "ABPG_expo", "BPG")
     ):
-        f, began = Watched(A, counts, target, best[0]), time.perf_counter()
+        f, began = Watched(A, counts, target, best.time), time.perf_counter()
         try:
             getattr(accbpg, name)(
                 f, h, L, start, *([] if name == "BPG" else [2]), 10**5, verbose=False
             )
-        except Reached:
-            best = min(best, (time.perf_counter() - began, f"{name}, {kernel}'s entropy"))
+        except Reached as end:
+            spent, value = time.perf_counter() - began, end.args[0]
+            if value <= target and spent < best.time:
+                best = Run(f"accbpg {name}, {kernel}", spent, f"{value:,.0f}")
         except AssertionError:
             pass  # Its step left the domain.
     return best
@@ -112,35 +110,40 @@ def deblurring(steps):
         if intermediate_result.fun <= target:
             raise StopIteration
 
-    ours, result = best_time(lambda: dfl.poisson_inverse(A, counts, tol=0, callback=stop), 3)
+    solve = partial(dfl.poisson_inverse, A, counts, tol=0, callback=stop)
+    spent, result = best_time(solve, 3)
     assert result.fun <= target
-    name = f"Deblurring, to {steps:,} steps of Richardson–Lucy"
-    row(name, seconds(ours), "Richardson–Lucy", seconds(classic), f"{classic / ours:.1f}", 5)
-    peer, method = accbpg_deblurring(A, counts, target, classic)
-    row("", "", f"accbpg: {method}", seconds(peer), f"{peer / ours:.1f}", 3)
+    transform = 2.5 * len(x) * np.log2(len(x))
+    race = partial(
+        compare,
+        f"Deblurring, to {steps:,} steps of Richardson–Lucy",
+        Run("", spent, f"{result.fun:,.0f}"),
+        memory=peak_memory(solve),
+        flops=4 * result.nit * transform,
+    )
+    race(Run("Richardson–Lucy", classic, f"{target:,.0f}"), target=5)
+    race(accbpg_deblurring(A, counts, target, classic), target=3)
 
 
 def design(gap):
     X = np.random.default_rng(0).normal(size=(10_000, 50))
-    ours, result = best_time(lambda: dfl.optimal_design(X, tol=gap), 3)
+    solve = partial(dfl.optimal_design, X, tol=gap)
+    (spent, result), least = best_time(solve, 3), dfl.optimal_design(X).fun
+    assert result.fun <= least + gap
     V, runs = np.ascontiguousarray(X.T), []
     np.random.seed(0)  # noqa: NPY002  (accbpg draws from the global generator)
-    target = dfl.optimal_design(X).fun + gap
     for start in (accbpg.D_opt_KYinit(V), np.full(len(X), 1 / len(X))):
         _, values, _, _, times = accbpg.D_opt_FW_away(V, start, gap / 50, 40_000, verbose=False)
-        runs += [(times[np.argmax(values <= target)], "Frank–Wolfe with away steps")] * bool(
-            values.min() <= target
-        )
-    peer, method = min(runs)
-    row(
+        for first in np.flatnonzero(values <= least + gap)[:1]:
+            runs.append(Run("accbpg Frank–Wolfe", times[first], f"{values[first] - least:.0e}"))
+    compare(
         f"Design, to {gap:g}",
-        seconds(ours),
-        f"accbpg: {method}",
-        seconds(peer),
-        f"{peer / ours:.1f}",
-        3,
+        Run("", spent, f"{abs(result.fun - least):.0e}"),
+        min(runs, key=lambda run: run.time),
+        memory=peak_memory(solve),
+        flops=3 * X.size * X.shape[1],
+        target=3,
     )
-    assert result.fun <= target
 
 
 def pauli_counts(qubits, purity, shots=1000):
@@ -160,7 +163,8 @@ def pauli_counts(qubits, purity, shots=1000):
 
 def tomography(purity):
     operators, counts = pauli_counts(4, purity)
-    ours, result = best_time(lambda: dfl.state_tomography(operators, counts))
+    fit = partial(dfl.state_tomography, operators, counts)
+    spent, result = best_time(fit)
     rows, shares = operators[counts > 0].reshape(-1, 256).conj(), counts[counts > 0] / counts.sum()
 
     def solve(solver, options):
@@ -181,21 +185,19 @@ def tomography(purity):
         *(("SCS", {"eps": eps}) for eps in (1e-4, 1e-5, 1e-6, 1e-7)),
     ]:
         peer, value = best_time(lambda solver=solver, options=options: solve(solver, options), 2)
-        runs += [(peer, solver)] * bool(value < result.fun + 1e-6)
-    peer, solver = min(runs)
-    row(
+        if value < result.fun + 1e-6:
+            runs.append(Run(f"CVXPY, {solver}", peer, f"{value:.7f}"))
+    compare(
         f"Tomography, {purity:.0%} pure",
-        seconds(ours),
-        f"CVXPY: {solver}",
-        seconds(peer),
-        f"{peer / ours:.1f}",
-        10,
+        Run("", spent, f"{result.fun:.7f}"),
+        min(runs, key=lambda run: run.time),
+        memory=peak_memory(fit),
+        flops=4 * result.nfev * operators.size,
+        target=10,
     )
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    table("Problem", "dualflat", "Peer", "Its time", "Ratio", "Target")
     for steps in (300, 2000):
         deblurring(steps)
     for gap in (1e-3, 1e-6):

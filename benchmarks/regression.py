@@ -1,11 +1,11 @@
-"""GLM beside glum, scikit-learn and river. Run: python benchmarks/regression.py"""
+"""GLM beside glum, scikit-learn and river."""
 
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from glum import GeneralizedLinearRegressor
-from harness import best_time, peak_memory, row, seconds, table
+from harness import Run, best_time, compare, figure, peak_memory, seconds
 from river import linear_model, optim
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, SGDClassifier
@@ -32,6 +32,11 @@ def correlated(family, rows, columns=50, seed=0):
 def error(coef, exact):
     """The largest error of a coefficient, in standard errors."""
     return float(np.max(np.abs(np.ravel(coef) - exact.coef_) / exact.stderr_))
+
+
+def products(rows, columns):
+    """Count one triangle of XᵀWX, with the intercept, and the predictor and the score."""
+    return rows * (columns + 1) * (columns + 6)
 
 
 def peers(family):
@@ -63,18 +68,18 @@ def dense(family):
             runs.append((time, error(peer.coef_, exact), name))
             if runs[-1][1] < 1e-3:
                 break
-    for label, passes, accuracy in (("one pass", 1, 0.1), ("exact", None, 1e-3)):
-        time, model = best_time(lambda passes=passes: GLM(family, max_passes=passes).fit(X, y))
+    for label, passes, accuracy, target in (("one pass", 1, 0.1, 8), ("exact", None, 1e-3, 3)):
+        fit = partial(GLM(family, max_passes=passes).fit, X, y)
+        time, model = best_time(fit)
         best, reached, name = min(run for run in runs if run[1] < accuracy)
-        row(
-            family,
-            f"{label} ({model.n_passes_})",
-            seconds(time),
-            f"{error(model.coef_, exact):.1g}",
-            name,
-            seconds(best),
-            f"{reached:.1g}",
-            f"{best / time:.1f}",
+        compare(
+            f"{family}, 2,000,000×50, {label}",
+            Run("", time, f"{error(model.coef_, exact):.1g}"),
+            Run(name, best, f"{reached:.1g}"),
+            memory=peak_memory(fit),
+            flops=model.n_passes_ * products(*X.shape),
+            read=model.n_passes_ * X.nbytes,
+            target=target,
         )
 
 
@@ -102,16 +107,17 @@ def one_pass_learners():
             )
         return [model.weights[j] for j in range(X.shape[1])]
 
-    table("One pass", "Time", "Error")
     time, coef = best_time(ours, 3)
-    row("dualflat, batches of 1,000", seconds(time), f"{error(coef, exact):.2g}")
+    own = Run("", time, f"{error(coef, exact):.1g}")
+    work = {"memory": peak_memory(ours), "flops": products(*X.shape), "read": X.nbytes}
     for name, run, rates in (
         ("SGDClassifier, averaged", scikit, [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]),
-        ("river, batches of 1,000", river, [0.01, 0.03, 0.1, 0.3, 1.0]),
+        ("river", river, [0.01, 0.03, 0.1, 0.3, 1.0]),
     ):
         results = [(*best_time(lambda run=run, rate=rate: run(rate), 1), rate) for rate in rates]
         time, coef, rate = min(results, key=lambda result: error(result[1], exact))
-        row(f"{name}, best rate {rate:g}", seconds(time), f"{error(coef, exact):.2g}")
+        peer = Run(f"{name}, rate {rate:g}", time, f"{error(coef, exact):.1g}")
+        compare("bernoulli, 2,000,000×50, in batches of 1,000", own, peer, **work)
 
 
 def wide_category():
@@ -129,32 +135,29 @@ def wide_category():
         if (reached := error(peer.coef_, model)) < 1e-3:
             break
     own = error(model.coef_, GLM("poisson", tol=1e-10).fit(X, y))
-    row(
-        "poisson, 500 levels",
-        f"exact ({model.n_passes_})",
-        seconds(time),
-        f"{own:.1g}",
-        "glum",
-        seconds(best),
-        f"{reached:.1g}",
-        f"{best / time:.1f}",
+    compare(
+        "poisson, 500,000×10 and 500 levels, exact",
+        Run("", time, f"{own:.1g}"),
+        Run("glum", best, f"{reached:.1g}"),
+        memory=peak_memory(partial(model.fit, X, y)),
+        flops=model.n_passes_ * products(rows, 11),
+        read=model.n_passes_ * X.memory_usage().sum(),
+        target=1,
     )
 
 
 def scaling():
-    table("Rows", "Exact fit", "Memory beyond the input")
+    times, peaks = [], []
     for rows in (1_000_000, 10_000_000):
-        X, y = correlated("bernoulli", rows)
-
-        def fit(X=X, y=y):
-            return GLM("bernoulli").fit(X, y)
-
-        row(f"{rows:,}", seconds(best_time(fit, 3)[0]), f"{peak_memory(fit):.0f} MB")
+        fit = partial(GLM("bernoulli").fit, *correlated("bernoulli", rows))
+        times.append(best_time(fit, 3)[0])
+        peaks.append(peak_memory(fit))
+    spent, held = " and ".join(map(seconds, times)), "{:.0f} and {:.0f} MB".format(*peaks)
+    figure("Exact fit of 1e6 and 1e7 rows", spent, "linear", is_met=times[1] < 12 * times[0])
+    figure("Their memory", held, "flat", is_met=peaks[1] < 1.1 * peaks[0])
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    table("Family", "Fit (passes)", "dualflat", "Error", "Fastest peer", "Time", "Error", "Ratio")
     dense("bernoulli")
     dense("poisson")
     wide_category()

@@ -13,7 +13,7 @@ import accbpg
 import jax
 import jaxopt
 import numpy as np
-from harness import best_time, row, seconds, table
+from harness import Run, best_time, compare, peak_memory
 
 import dualflat as dfl
 
@@ -112,19 +112,19 @@ def jaxopt_runs(A, b, limit):
 
 
 if __name__ == "__main__":
-    table("Problem", "Time", "Gap", "Peer at its best", "Its time", "Its gap", "Ratio")
     for rows, support, noise in ((500, 50, 0.1), (500, 20, 0.0), (200, 20, 1.0), (1000, P, 0.0)):
         A, b = problem(rows, support, noise)
-        solve = partial(dfl.minimize, squares, START, jac=True, args=(A, b), tol=TOL)
-        ours, result = best_time(partial(solve, geometry=dfl.geometry.Simplex()), 3)
-        cells = (
+        options = {"geometry": dfl.geometry.Simplex(), "jac": True, "args": (A, b), "tol": TOL}
+        solve = partial(dfl.minimize, squares, START, **options)
+        (ours, result), memory = best_time(solve, 3), peak_memory(solve)
+        limit = max(PATIENCE * ours, 1)
+        runs = [*accbpg_runs(A, b, limit), *jaxopt_runs(A, b, limit)]
+        name, spent, gap = min(runs, key=lambda run: (max(run[2], TOL), run[1]))
+        compare(
             f"{rows:,} rows, {support:,} true weights, noise {noise:g}",
-            seconds(ours),
-            f"{result.gap:.0e}",
+            Run("", ours, f"{result.gap:.0e}"),
+            Run(name, spent, f"{gap:.0e}", bool(gap <= TOL)),
+            memory=memory,
+            read=2 * result.nfev * A.nbytes,
+            target=2,
         )
-        for runs in (accbpg_runs, jaxopt_runs):
-            runs = runs(A, b, max(PATIENCE * ours, 1))
-            name, spent, gap = min(runs, key=lambda run: (max(run[2], TOL), run[1]))
-            over = "over " * int(gap > TOL)
-            row(*cells, name, over + seconds(spent), f"{gap:.0e}", f"{over}{spent / ours:.1f}")
-            cells = [""] * 3

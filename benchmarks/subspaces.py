@@ -1,11 +1,10 @@
-"""Subspace and the Grassmannian beside scikit-learn and Pymanopt.
+"""Subspace and the Grassmannian beside scikit-learn and Pymanopt."""
 
-Run: python benchmarks/subspaces.py
-"""
+from functools import partial
 
 import numpy as np
 import pymanopt
-from harness import best_time, peak_memory, row, seconds, table
+from harness import Run, best_time, compare, figure, peak_memory, seconds
 from sklearn.decomposition import PCA, IncrementalPCA
 
 import dualflat as dfl
@@ -22,42 +21,38 @@ def principal_components(rows=100_000, columns=1000, rank=10):
     def error(model):
         return (2 * G.divergence(model.components_.T, truth)) ** 0.5
 
-    def report(name, fit, repeats):
-        time, model = best_time(fit, repeats)
-        row(name, seconds(time), f"{error(model) / exact:.3f}", f"{time / ours:.1f}")
+    def timed(name, model, repeats):
+        time = best_time(partial(model.fit, X), repeats)[0]
+        return Run(name, time, f"{error(model) / exact:.3f}")
+
+    def race(name, model, peer, target=None):
+        ours, memory = timed("", model, 3), peak_memory(partial(model.fit, X))
+        work = {"flops": model.n_passes_ * 4 * X.size * rank, "read": model.n_passes_ * X.nbytes}
+        compare(f"100,000×1,000, rank 10, {name}", ours, peer, memory=memory, target=target, **work)
 
     exact = error(PCA(rank, svd_solver="covariance_eigh").fit(X))
-    ours, model = best_time(lambda: dfl.Subspace(rank, max_passes=1).fit(X))
-    table("Method", "Time", "Error over exact PCA's", "Ratio")
-    row("dualflat, one pass", seconds(ours), f"{error(model) / exact:.3f}", "")
-    report("dualflat, exact `fit`", lambda: dfl.Subspace(rank).fit(X), 2)
-    for solver in ("covariance_eigh", "arpack", "randomized"):
-        report(
-            f"PCA, {solver}",
-            lambda solver=solver: PCA(rank, svd_solver=solver, random_state=0).fit(X),
-            2,
-        )
+    solvers = [
+        timed(f"PCA, {solver}", PCA(rank, svd_solver=solver, random_state=0), 2)
+        for solver in ("covariance_eigh", "arpack", "randomized")
+    ]
     for power in range(7):  # The fewest that are as accurate as one pass must be.
         tuned = PCA(rank, svd_solver="randomized", iterated_power=power, random_state=0)
         if error(tuned.fit(X)) < 1.05 * exact:
             break
-    report(f"PCA, randomized, {power} power steps", lambda: tuned.fit(X), 2)
-    sizes = (20, 50, 100, 200, 500, 1000, 5000)
+    rough = timed(f"PCA, randomized, {power} power steps", tuned, 2)
     size = min(
-        sizes,
+        (20, 50, 100, 200, 500, 1000, 5000),
         key=lambda b: best_time(lambda: IncrementalPCA(rank, batch_size=b).fit(X[:10_000]), 1)[0],
     )
-    report(
-        f"IncrementalPCA, batches of {size}",
-        lambda: IncrementalPCA(rank, batch_size=size).fit(X),
-        1,
-    )
-    memory = peak_memory(lambda: dfl.Subspace(rank, max_passes=1).fit(X))
+    growing = timed(f"IncrementalPCA, batches of {size}", IncrementalPCA(rank, batch_size=size), 1)
+    once = dfl.Subspace(rank, max_passes=1)
+    race("one pass", once, min([*solvers, rough], key=lambda run: run.time), 3)
+    race("one pass", once, growing, 20)
+    race("exact", dfl.Subspace(rank), min(solvers, key=lambda run: run.time))
     X[rng.random(X.shape, np.float32) < np.linspace(0.2, 0.8, columns)] = np.nan
-    report(
-        "dualflat, one pass, 20% to 80% missing", lambda: dfl.Subspace(rank, max_passes=1).fit(X), 2
-    )
-    print(f"\nOne pass takes {memory:.0f} MB beyond the input.")
+    gappy = timed("", once, 2)
+    figure("One pass with 20% to 80% of each column missing", seconds(gappy.time))
+    figure("Its accuracy", gappy.accuracy, "under 2.5", is_met=float(gappy.accuracy) < 2.5)
 
 
 def eigenspace(name, A, rank=10, accuracy=1e-6):
@@ -76,9 +71,8 @@ def eigenspace(name, A, rank=10, accuracy=1e-6):
 
     tol, wrap = accuracy * residual(start), pymanopt.function.numpy(manifold)
     problem = pymanopt.Problem(manifold, wrap(cost), euclidean_gradient=wrap(gradient))
-    ours, result = best_time(
-        lambda: dfl.minimize(cost, start, geometry=G, jac=gradient, tol=tol), 3
-    )
+    solve = partial(dfl.minimize, cost, start, geometry=G, jac=gradient, tol=tol)
+    ours, result = best_time(solve, 3)
     runs = []
     for rule in ("HestenesStiefel", "PolakRibiere", "HagerZhang"):
         solver = pymanopt.optimizers.ConjugateGradient(
@@ -92,20 +86,21 @@ def eigenspace(name, A, rank=10, accuracy=1e-6):
             best_time(lambda solver=solver: solver.run(problem, initial_point=start).point, 2)
         )
     best, point = min(runs, key=lambda run: (residual(run[1]) > tol, run[0]))
-    row(
-        name,
-        seconds(ours),
-        f"{residual(result.x) / tol * accuracy:.0e}",
-        seconds(best),
-        f"{residual(point) / tol * accuracy:.0e}",
-        f"{best / ours:.1f}",
+    calls = result.nfev + result.njev
+    compare(
+        f"`minimize`, 2,000×10, {name}",
+        Run("", ours, f"{residual(result.x) / tol * accuracy:.0e}"),
+        Run("Pymanopt", best, f"{residual(point) / tol * accuracy:.0e}"),
+        memory=peak_memory(solve),
+        flops=calls * 2 * A.size * rank,
+        read=calls * A.nbytes,
+        target=1,
     )
 
 
 if __name__ == "__main__":
     principal_components()
-    table("Matrix", "`minimize`", "Gradient", "Pymanopt", "Its gradient", "Ratio")
     noise = np.random.default_rng(0).normal(size=(2000, 2000))
-    eigenspace("Random symmetric", (noise + noise.T) / 2)
+    eigenspace("random symmetric", (noise + noise.T) / 2)
     turn = np.linalg.qr(noise)[0]
-    eigenspace("Eigenvalues 1/j", turn / np.arange(1, 2001) @ turn.T)
+    eigenspace("eigenvalues 1/j", turn / np.arange(1, 2001) @ turn.T)

@@ -1,11 +1,10 @@
 """`mixing_weights` to a gap of 1e-8, beside SciPy's SLSQP and R's mixsqp.
 
-Usage: python benchmarks/weights.py [NYSE.csv]
-
-The NYSE(O) table of price relatives may not be redistributed, so its row needs the file's path.
-The mixsqp rows need Rscript and the mixsqp package.
+The NYSE(O) table of price relatives may not be redistributed, so its rows need the file's path.
+The others need Rscript and the mixsqp package.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import best_time, peak_memory, row, seconds, table
+from harness import Run, best_time, compare, figure, peak_memory
 from scipy import optimize
 
 import dualflat as dfl
@@ -65,31 +64,34 @@ def location_grid(rows, columns):
     return np.exp(-0.5 * np.subtract.outer(y, np.linspace(y.min(), y.max(), columns)) ** 2)
 
 
-def compare(name, L, repeats, peers):
-    time, result = best_time(partial(dfl.mixing_weights, L, tol=TOL), repeats)
-    memory = peak_memory(partial(dfl.mixing_weights, L, tol=TOL))
-    ours = (
-        f"{name} ({L.nbytes / 1e6:.3g} MB)",
-        seconds(time),
-        f"{gap(L, result.x):.0e}",
-        f"{memory:.2g} MB",
+def race(name, L, repeats, peers, target):
+    """Of the peer's runs, take the quickest that reaches the gap."""
+    solve = partial(dfl.mixing_weights, L, tol=TOL)
+    (time, result), memory = best_time(solve, repeats), peak_memory(solve)
+    peer, spent, reached = min(peers, key=lambda run: (max(run[2], TOL), run[1]))
+    compare(
+        name,
+        Run("", time, f"{gap(L, result.x):.0e}"),
+        Run(peer, spent, f"{reached:.0e}", bool(reached <= TOL)),
+        memory=memory,
+        read=result.nfev * L.nbytes,
+        target=target,
     )
-    for peer, peer_time, peer_gap in peers:
-        row(*ours, peer, seconds(peer_time), f"{peer_gap:.0e}", f"{peer_time / time:.1f}")
-        ours = [""] * len(ours)
+    return memory
 
 
 if __name__ == "__main__":
-    table("Matrix", "Time", "Gap", "Extra memory", "Peer", "Its time", "Its gap", "Ratio")
-    if len(sys.argv) > 1:
-        prices = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)
+    if path := os.environ.get("NYSE"):
+        prices = np.loadtxt(path, delimiter=",", skiprows=1)
         scales = {"mean": 1, "total": len(prices)}
-        peers = [
-            (f"SLSQP, {name} log-likelihood", *slsqp_runs(prices, s)) for name, s in scales.items()
-        ]
-        compare("NYSE, 5,651×36", prices, 200, peers)
+        peers = [(f"SLSQP, on the {name}", *slsqp_runs(prices, s)) for name, s in scales.items()]
+        race("NYSE, 5,651×36", prices, 200, peers, 5)
+    else:
+        print("The NYSE row is left out: give --nyse.", file=sys.stderr)
     if shutil.which("Rscript") is None:
-        sys.exit("The other rows need Rscript, with the mixsqp package.")
+        print("The grids are left out: they need R's mixsqp.", file=sys.stderr)
+        sys.exit()
     for rows, columns, repeats in ((20_000, 200, 3), (1_000_000, 100, 1)):
-        grid = location_grid(rows, columns)
-        compare(f"Grid, {rows:,}×{columns}", grid, 5, mixsqp_runs(grid, repeats))
+        grid, name = location_grid(rows, columns), f"Grid, {rows:,}×{columns}"
+        share = race(name, grid, 5, mixsqp_runs(grid, repeats), 10) * 1e6 / grid.nbytes
+        figure(f"{name}: memory over the matrix's", f"{share:.2f}", "under 0.5", is_met=share < 0.5)
