@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import Run, best_time, compare, figure, seconds
+from harness import Run, best_time, compare, figure, peak_memory, seconds
 
 import dualflat as dfl
 
@@ -81,35 +81,51 @@ def commands(small, large):
             read=passes * ROWS * 8 * 8,
             target=1 / 1.5 if passes == 1 else None,
         )
+        if passes == 1:
+            fit = partial(dfl.GLM("bernoulli", formula=FORMULA, max_passes=1).fit, large)
+            spent, model = best_time(fit, 3)
+            ours = Run("", spent, f"{model.loglik_ / ROWS:.7f}")
+            work = {"memory": peak_memory(fit), "read": ROWS * 8 * 8, "target": 1 / 1.5}
+            compare("The same in a running Python", ours, peer, **work)
         what, held = f"`{name}`: memory for a tenth and for all", f"{less:.0f} and {memory:.0f} MB"
         figure(what, held, "flat, under 600 MB", is_met=memory < min(600, 1.1 * less))
 
 
-def workers(path):
+def on_workers(models, path, count, *, trims=False):
+    """Return the seconds of each fit. Dask's workers trim their heap unless told not to."""
+    import dask
     from distributed import Client, LocalCluster
 
-    models = {
-        "regress": dfl.GLM("bernoulli", formula=FORMULA),
-        "cluster -k 4": dfl.Mixture(4, columns=COLUMNS, random_state=0),
-    }
-    times, options = {name: [] for name in models}, {"host": "127.0.0.1", "silence_logs": 50}
-    for count in (1, 2):
-        with (
-            LocalCluster(
-                count, threads_per_worker=1, dashboard_address="127.0.0.1:0", **options
-            ) as own,
-            Client(own) as client,
-        ):
-            for name, model in models.items():
-                fit = partial(model.fit, dfl.Files(path, scheduler=client))
-                times[name].append(best_time(fit, 2)[0])
-    regression, mixture = models.values()
-    summaries = regression._state.solution.fit, mixture._fit.run.state
-    for (name, (one, two)), passes, summary in zip(
-        times.items(), (regression.n_passes_, mixture.n_iter_), summaries, strict=True
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    trimming = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
+    with (
+        dask.config.set({} if trims else {trimming: None}),
+        LocalCluster(n_workers=count, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        files = dfl.Files(path, scheduler=client)
+        return [best_time(partial(model.fit, files), 3)[0] for model in models]
+
+
+def workers(path):
+    regression, mixture = models = (
+        dfl.GLM("bernoulli", formula=FORMULA),
+        dfl.Mixture(4, columns=COLUMNS, random_state=0),
+    )
+    # The setting stays in this process's environment, so the cluster that trims comes last.
+    times = [
+        on_workers(models, path, n, trims=own) for n, own in ((1, False), (2, False), (2, True))
+    ]
+    for name, (one, two, trimmed), passes, summary in zip(
+        ("regress", "cluster -k 4"),
+        zip(*times, strict=True),
+        (regression.n_passes_, mixture.n_iter_),
+        (regression._state.solution.fit, mixture._fit.run.state),
+        strict=True,
     ):
         what = f"`{name}` on Dask, {SHARED_ROWS:,} rows, {passes} passes: one worker and two"
         figure(what, f"{seconds(one)} and {seconds(two)}")
+        figure("Two workers that trim their heap", seconds(trimmed))
         figure("Its summary", f"{len(pickle.dumps(summary)):,} bytes")
 
 

@@ -138,7 +138,7 @@ def design(gap):
             runs.append(Run("accbpg Frank–Wolfe", times[first], f"{values[first] - least:.0e}"))
     compare(
         f"Design, to {gap:g}",
-        Run("", spent, f"{abs(result.fun - least):.0e}"),
+        Run("", spent, f"{abs(result.fun - least):.0e}".replace("0e+00", "0")),
         min(runs, key=lambda run: run.time),
         memory=peak_memory(solve),
         flops=3 * X.size * X.shape[1],

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from dualflat._kernels.logistic import logistic_terms
 from dualflat._kernels.sweep import Design, sweep
 from dualflat._kernels.threads import map_threads
+from dualflat.families.regression._responses import choose_response
 
 
 @pytest.mark.parametrize("rows", [1, 255, 1000])
@@ -104,3 +106,20 @@ def test_the_poisson_kernel_keeps_every_digit(rng):
         np.testing.assert_allclose(
             [value, *ratios], [special.kl_div(y, mean).sum(), *(y / mean)], rtol=1e-14
         )
+
+
+@pytest.mark.parametrize("rows", [1, 33, 40_000])
+@pytest.mark.parametrize("scale", [0, 1, 40, 900])
+@pytest.mark.parametrize("separated", [False, True])
+def test_the_logistic_terms_equal_their_numpy_twin(rows, scale, separated, rng):
+    eta = scale * (rng.choice([-1, 1], rows) * rng.uniform(0.5, 1, rows))
+    y, (scores, weights) = (
+        1.0 * (eta > 0 if separated else rng.random(rows) < 0.5),
+        np.empty((2, rows)),
+    )
+    sums = logistic_terms(y, eta, np.exp(-np.abs(eta)), scores, weights)
+    deviance, score, information = choose_response("bernoulli", None).terms(y, eta)
+    with np.errstate(over="ignore"):
+        pearson = (score * (score / np.maximum(information, np.finfo(float).tiny))).sum()
+    assert_allclose([scores, weights], [score, information], rtol=1e-13)
+    assert_allclose(sums, [deviance.sum(), pearson, information.sum()], rtol=1e-12)

@@ -6,23 +6,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dualflat._kernels._compile import kernel
-from dualflat._kernels.threads import map_threads
+from dualflat._kernels.threads import map_threads, thread_count
 from dualflat._types import Floats
 
 _PER_THREAD = 2**18  # Fewer values than this do not pay for waking a thread.
 
 
 def column_sums(
-    x: NDArray[Any], low: float, high: float, whole: bool, threads: int
+    x: NDArray[Any], low: float, high: float, whole: bool, n_jobs: int | None
 ) -> tuple[Floats, Floats, Floats] | None:
     """Return a centre for each column, and the sums of x − centre and of its square.
 
     None means that a value is missing, outside [low, high], or not whole when it must be.
     """
     x = x.view(np.uint8) if x.dtype == bool else x
+    if x.shape[1] == 1 and x.size < 2 * _PER_THREAD:  # NumPy's calls would be most of the time.
+        sums = np.empty((3, 1))
+        is_fine = _sweep_alone(x[:, 0], low, high, whole, sums)
+        return (sums[0], sums[1], sums[2]) if is_fine else None
     centre = x[:16].sum(axis=0, dtype=np.float64) / 16
     centre = np.rint(centre) if whole else centre
-    count = min(threads, x.size // _PER_THREAD or 1)
+    count = min(thread_count(n_jobs), x.size // _PER_THREAD or 1)
     height = -(-len(x) // count)
 
     def part(start: int) -> Floats:
@@ -34,7 +38,7 @@ def column_sums(
                 sums[:, j] = _sweep(rows[:, j], centre[j], low, high, whole)
         return sums
 
-    first, *others = map_threads(part, range(0, len(x), height), threads)
+    first, *others = map_threads(part, range(0, len(x), height), count)
     total, squares, faults = sum(others, first)
     return None if faults.any() or not squares.max() < 1e300 else (centre, total, squares)
 
@@ -56,6 +60,18 @@ def _sweep(
         total += run_total
         squares += run_squares
     return total, squares, faults
+
+
+@kernel()
+def _sweep_alone(x: NDArray[Any], low: float, high: float, whole: bool, sums: Floats) -> bool:
+    """Do all of `column_sums` for one column."""
+    centre = 0.0
+    for i in range(16):
+        centre += x[i] / 16
+    centre = np.rint(centre) if whole else centre
+    total, squares, faults = _sweep(x, centre, low, high, whole)
+    sums[0, 0], sums[1, 0], sums[2, 0] = centre, total, squares
+    return not faults and squares < 1e300
 
 
 @kernel()

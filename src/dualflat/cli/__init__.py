@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import signal
 
 import typer
@@ -36,8 +37,11 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
+    gc.set_threshold(50_000)  # The imports make many objects, and no garbage.
     try:
         _app(prog_name="dualflat")
     except _Stopped as stopped:  # End by the signal itself, without waiting for any thread.
         signal.signal(stopped.args[0], signal.SIG_DFL)
         signal.raise_signal(stopped.args[0])
+    finally:
+        gc.freeze()  # Collecting every module on the way out would take most of a second.

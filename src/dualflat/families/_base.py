@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
+from importlib import import_module
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -213,7 +214,7 @@ class Likelihood(ABC):
         """Say whether the sums of the values and of their squares are all that the family needs."""
         return False
 
-    def _sums(self, x: Any, threads: int) -> Sums | None:
+    def _sums(self, x: Any, n_jobs: int | None) -> Sums | None:
         """Check and sum plain values in compiled code. None means that they are not plain."""
         if (
             len(x) < 16
@@ -222,9 +223,7 @@ class Likelihood(ABC):
             or not self._sweeps(x.shape[1])
         ):
             return None
-        from dualflat._kernels.moments import column_sums
-
-        sums = column_sums(x, *self.support._ends, self.support.whole, threads)
+        sums = _moments_kernel().column_sums(x, *self.support._ends, self.support.whole, n_jobs)
         return None if sums is None else Sums(len(x), *sums)
 
     def _of_moments(self, moments: Moments) -> Any:
@@ -337,3 +336,9 @@ class Likelihood(ABC):
 def as_params(params: Mapping[str, Any]) -> Params:
     """Return parameters as arrays of floats."""
     return {name: np.asarray(value, dtype=np.float64) for name, value in params.items()}
+
+
+@cache
+def _moments_kernel() -> Any:
+    """Load Numba only when it is needed. An import statement would cost microseconds each time."""
+    return import_module("dualflat._kernels.moments")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Support:
             return f"{kind} below {high:g}" if self.strict else f"{kind} up to {high:g}"
         return f"finite {kind}"
 
-    @property
+    @cached_property
     def _ends(self) -> tuple[float, float]:
         """The least and the greatest float in the range."""
         low, high = self.lower, self.upper

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import is_
 from typing import Any, Self
 
 import numpy as np
@@ -113,7 +114,8 @@ class Distribution(DensityModel):
             refuse_ambiguous_row(X)
             state, source = self._open(X, sample_weight)
         else:
-            if any(getattr(self, name) is not old for name, old in self._fitted_with.items()):
+            before = self._fitted_with
+            if not all(map(is_, map(vars(self).get, before), before.values())):
                 state = self._reconfigured(state)
             elif sample_weight is None and state.enqueue(X, self.n_jobs):
                 return self

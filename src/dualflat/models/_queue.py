@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dualflat._kernels.threads import thread_count
 from dualflat._types import Floats
 from dualflat.data._layout import Layout
 from dualflat.families._base import COMPILED_FROM
@@ -52,10 +51,12 @@ class Gate:
             x = x.astype(np.float64)  # A copy, since the caller may fill the same array again.
             return x if self._is_valid(x) else None
         if self._only is not None and (x.size >= COMPILED_FROM or seen >= _LONG_STREAM):
-            return self._only._sums(x, thread_count(n_jobs))
+            return self._only._sums(x, n_jobs)
         return None
 
     def _as_rows(self, X: Any) -> Any:
+        if type(X) is np.ndarray and X.ndim == self._width == 1:
+            return X[:, None] if len(X) and X.dtype.kind in "fiub" else None
         if type(X) is dict and self._names is not None and len(X) == self._width:
             X = [X.get(name) for name in self._names]
             if not all(isinstance(value, float | int) for value in X):

@@ -42,7 +42,7 @@ class _Search:
         self._objective, self._steps = objective, steps
         self._size, self._lowest = objective.first_step, objective.start.value
         self._noise = 0.0  # In f's values, where more was seen than their size explains.
-        self._contradictions = 0
+        self._contradictions = self._found = 0
         self.timid = False
 
     def _try(self, here: Probe, size: float) -> Probe | Status:
@@ -91,7 +91,8 @@ class _Search:
             rose = self._rises(here, there, strain)
             if not rose and strain <= 2:
                 self.timid = strain < 0.01
-                limit = 1.1 if coasting else steps.eagerness
+                self._found += 1  # The first size is a guess, so it may grow faster at first.
+                limit = max(1.1, 1 + 3 / self._found) if coasting else steps.eagerness
                 self._size *= 10.0 if self.timid else min(1 / strain, max(limit, 0.1 / strain))
                 self._lowest = min(self._lowest, there.value)
                 return there

@@ -21,6 +21,7 @@ def complete_rows(batch: Batch, threads: int) -> Flags | None:
     cells = x.data if sparse.issparse(x) else x
     if cells.dtype.kind != "f":
         return None
+    cells = cells.T if cells.flags.f_contiguous else cells
 
     def total(start: int) -> float:
         block = cells[start : start + height]

@@ -9,6 +9,7 @@ import numpy as np
 from dualflat._types import Floats, Indices
 from dualflat.families._base import EPS, TINY
 from dualflat.families.regression._response import Response
+from dualflat.families.regression._responses import BernoulliResponse
 from dualflat.models._glm._block import Block, Result, map_blocks
 from dualflat.models._glm._coordinates import Coordinates
 from dualflat.models._glm._information import Factor, Information
@@ -50,7 +51,12 @@ class Loss:
         """
         observed = is_final or not self.careful
 
+        is_plain = rows.prior is None and rows.weights is None and not (self.robust or floor)
+        is_logistic = isinstance(self.response, BernoulliResponse) and self.response.is_canonical
+
         def one(block: Block) -> Quadratic:
+            if self.compiled and is_plain and is_logistic:
+                return self._expand_logistic(block, point)
             return self._expand(block, point, block.eta, floor, observed)
 
         return self._total(one, rows, point)
@@ -120,6 +126,19 @@ class Loss:
         with np.errstate(all="ignore"):
             total: Quadratic = total_of(*parts)
         return total
+
+    def _expand_logistic(self, block: Block, point: Floats) -> Quadratic:
+        """Do as `_expand` does, in a kernel. On a narrow table, NumPy's terms are half the time."""
+        from dualflat._kernels.logistic import logistic_terms
+
+        odds, (scores, weights) = np.abs(block.eta), np.empty((2, len(block.eta)))
+        y, reach = np.ascontiguousarray(block.rows.y).view(), float(odds.max())
+        y.flags.writeable = False  # One compiled form then serves arrays of both kinds.
+        np.exp(np.negative(odds, odds), odds)
+        deviance, pearson, weight = logistic_terms(y, block.eta, odds, scores, weights)
+        sums = block.sums(scores, weights, self.careful)
+        rest = pearson, float(len(y)), weight, reach, np.inf, None, None, np.zeros(len(point))
+        return Quadratic(point, deviance, *sums, *rest)
 
     def _expand(
         self,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualflat._batch import BOOLEAN, Batch, concatenate
+from dualflat._batch import BOOLEAN, Batch, concatenate, first_word
 from dualflat._types import Floats
 from dualflat.data._input import open_table
 from dualflat.data.formula._cells import Cells
@@ -141,9 +141,10 @@ def takes_labels(response: Response, values: Any) -> bool:
 def checked_numbers(response: Response, values: Any, cells: Cells, name: str) -> tuple[Floats, Any]:
     """Return the outcome for each trial, and the number of trials if there are several."""
     if isinstance(values, Labels):
+        row, word = first_word(values.codes, values.levels)
         cells.refuse(
-            0,
-            f"has the text {_label(values, 0)!r} for {name}, but a {response.title} outcome is a "
+            row,
+            f"has the text {word!r} for {name}, but a {response.title} outcome is a "
             "number. For two labels, use the bernoulli family.",
         )
     if isinstance(values, Basis):
