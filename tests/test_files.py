@@ -387,6 +387,8 @@ def test_row_numbers_are_not_fitted(rng, tmp_path):
     frame, path = pd.DataFrame(rng.normal(size=(50, 3)), columns=list("abc")), tmp_path / "t.csv"
     frame.to_csv(path)
     assert_allclose(dfl.Subspace(1).fit(path).components_, dfl.Subspace(1).fit(frame).components_)
+    frame.abs().to_csv(tmp_path / "likelihoods.csv")
+    assert list(dfl.mixing_weights(tmp_path / "likelihoods.csv").names) == ["a", "b", "c"]
     assert dfl.GLM(formula="c ~ .").fit(path).coef_names_ == ["a", "b"]
 
 

@@ -84,7 +84,7 @@ def test_poisson_likelihood(geometry, start):
 @pytest.mark.parametrize("geometry", [Euclidean(), Simplex(), Orthant(), Box(-1, 1)], ids=repr)
 @pytest.mark.parametrize("tol", [None, 1e-2])
 def test_the_unit_of_f_changes_nothing(geometry, method, tol):
-    small, plain, large = (
+    plain, small, large, *binary = (
         dfl.minimize(
             squares,
             UNIFORM,
@@ -94,11 +94,14 @@ def test_the_unit_of_f_changes_nothing(geometry, method, tol):
             method=method,
             tol=tol and tol * s,
         )
-        for s in (1e-8, 1.0, 1e8)
+        for s in (1.0, 1e-8, 1e8, 2.0**-28, 2.0**28)
     )
-    for other in (small, large):
+    for other in (small, large, *binary):
         assert other.success
         assert_allclose(other.x, plain.x, atol=1e-6)
+    # Subgradients keep the lowest value, so at the default tolerance its rounding decides when
+    # they stop. A power of two rounds nothing.
+    for other in binary if (method, tol) == ("subgradient", None) else (small, large, *binary):
         assert abs(other.nfev - plain.nfev) <= 0.2 * plain.nfev + 2
 
 

@@ -168,7 +168,7 @@ def test_running_out_of_steps_warns_and_keeps_a_true_gap(rng):
         (COINS, {"sample_weight": [1, 1]}, "2 entries"),
         (COINS, {"sample_weight": np.zeros(4)}, "weight is zero"),
         (COINS, {"sample_weight": np.full(4, 1e308)}, "overflow"),
-        ({"": [0, 1], "a": [1, 2]}, {}, "saved index"),
+        ({"Unnamed: 0": [0, 1], "a": [1, 2]}, {}, "saved index"),
         (COINS, {"x0": [1]}, "2 columns"),
         (COINS, {"x0": [2, -1]}, "negative"),
         (COINS, {"n_jobs": 0}, "n_jobs"),

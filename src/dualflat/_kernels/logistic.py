@@ -16,7 +16,7 @@ def logistic_terms(
 ) -> tuple[float, float, float]:
     """Fill in the scores and weights. Return the deviance, Pearson's statistic and Σ weights.
 
-    `odds` is exp(−|η|).
+    y is 0 or 1, and `odds` is exp(−|η|).
     """
     loss = pearson = weight = 0.0
     for i in range(len(y)):
@@ -24,7 +24,7 @@ def logistic_terms(
         far, wrong = odds[i] * near, 1 - y[i] if eta[i] >= 0 else y[i]
         scores[i], weights[i] = far - wrong if eta[i] >= 0 else wrong - far, far * near
         loss += wrong * abs(eta[i])
-        pearson += scores[i] * (scores[i] / max(weights[i], _TINY))
+        pearson += 1 / max(odds[i], _TINY) if wrong else odds[i]
         weight += weights[i]
     return 2 * (loss + _sum_log1p(odds)), pearson, weight
 

@@ -74,7 +74,7 @@ def mixing_weights(
     with progress(verbose):
         table = read_matrix(L, columns=columns, sample_weight=sample_weight)
     weights = table.repeats
-    if columns is None and table.keys[0] in ("", "Unnamed: 0"):
+    if columns is None and table.keys[0] == "Unnamed: 0":
         raise ValueError(
             "The first column has no name, like a saved index. Name it, or choose the columns."
         )

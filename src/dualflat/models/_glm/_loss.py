@@ -136,9 +136,11 @@ class Loss:
         y.flags.writeable = False  # One compiled form then serves arrays of both kinds.
         np.exp(np.negative(odds, odds), odds)
         deviance, pearson, weight = logistic_terms(y, block.eta, odds, scores, weights)
-        sums = block.sums(scores, weights, self.careful)
-        rest = pearson, float(len(y)), weight, reach, np.inf, None, None, np.zeros(len(point))
-        return Quadratic(point, deviance, *sums, *rest)
+        score, information = block.sums(scores, weights, self.careful)
+        flat, total = np.zeros(len(point)), float(len(y))
+        return Quadratic(
+            point, deviance, score, information, pearson, total, weight, reach, pearson_slope=flat
+        )
 
     def _expand(
         self,
