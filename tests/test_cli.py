@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
+import dualflat as dfl
 from dualflat.cli import _app
 
 
@@ -139,3 +140,34 @@ def test_cluster_never_damages_a_file(coins, tmp_path):
     assert "overwrite" in run("cluster", coins, "--output", coins).stderr
     assert run("cluster", coins, "-k", "many", "--output", earlier).exit_code == 2
     assert (coins.read_text(), earlier.read_text()) == (before, "kept")
+
+
+def test_version():
+    assert run("--version").stdout == f"dualflat {dfl.__version__}\n"
+
+
+@pytest.fixture
+def customers(rng, tmp_path):
+    group = rng.integers(2, size=1500)
+    table = {"customer_id": 7 * np.arange(1500), "age": rng.normal(30 + 25 * group, 5)}
+    table |= {"spend": rng.lognormal(2 + 3 * group), "shop": rng.choice(["a", "b"], 1500)}
+    pd.DataFrame(table).to_csv(tmp_path / "customers.csv", index=False)
+    return tmp_path / "customers.csv"
+
+
+def test_a_family_for_some_columns(customers):
+    result = run("cluster", customers, "--family", "spend=lognormal", "--json")
+    described = json.loads(result.stdout)
+    assert "'customer_id' is left out" in result.stderr
+    assert described["columns"] == ["age", "spend", "shop"]
+    assert_allclose(np.sort(np.ravel(described["params"]["spend"]["log_mean"])), [2, 5], atol=0.15)
+    alone = run("fit", customers, "--family", "spend=lognormal", "-c", "spend", "--json")
+    logs = np.log(pd.read_csv(customers)["spend"])
+    assert_allclose(json.loads(alone.stdout)["params"]["spend"]["log_mean"], logs.mean())
+    assert "Did you mean 'spend'" in run("fit", customers, "--family", "spent=gamma").stderr
+
+
+def test_reduce_leaves_out_an_identifier(customers):
+    result = run("reduce", customers, "--json")
+    assert json.loads(result.stdout)["columns"] == ["age", "spend"]
+    assert "an identifier: 'customer_id'" in result.stderr

@@ -421,3 +421,20 @@ def test_a_regression_names_the_cell_that_is_no_number(rows, place, saved):
     for method in (model.predict, model.partial_fit):
         with pytest.raises(ValueError, match=f"{place}.*'oops'"):
             method(saved("y,x\n" + "1,2\n" * rows + "1,oops\n", "new.csv"))
+
+
+@pytest.mark.parametrize("missing", ["-99.9", -99.9, [-99.9, 1e300]])
+def test_a_listed_number_is_missing_in_float32_too(missing, saved, tmp_path):
+    pd.DataFrame({"x": np.float32([1, 2, -99.9])}).to_parquet(tmp_path / "t.parquet")
+    for path in (tmp_path / "t.parquet", saved("x\n1\n2\n-99.9\n")):
+        assert read(dfl.Files(path, missing=missing)) == {"x": [1, 2, None]}
+
+
+def test_dates_with_points_are_text_without_a_warning(saved):
+    dates = [f"{day}.10.2022" for day in range(1, 31)]
+    assert read(saved("day;x\n" + "".join(f"{day};1\n" for day in dates)))["day"] == dates
+
+
+def test_sparse_columns_of_pandas():
+    dummies = pd.get_dummies(pd.Series(list("abca")), sparse=True, dtype=float)
+    assert_allclose(dfl.Subspace(1).fit(dummies).mean_, [0.5, 0.25, 0.25])

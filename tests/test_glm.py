@@ -500,3 +500,10 @@ def test_pipelines_and_searches(examples):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_prediction_names_the_role_of_a_column_that_it_lacks():
+    rows = {"n": [1, 2, 4], "x": [0, 1, 1], "years": [1, 1, 2]}
+    model = GLM("poisson", formula="n ~ x", exposure="years").fit(rows)
+    with pytest.raises(ValueError, match="'years', which is the model's exposure"):
+        model.predict({"x": [1]})

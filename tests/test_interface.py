@@ -51,7 +51,9 @@ def interface(extras=True):
     yield from describe("dualflat", dualflat)
     for name in ("optax", "plot", "torch") if extras else ():
         yield from describe(f"dualflat.{name}", getattr(dualflat, name))
-    for name, command in typer.main.get_command(_app).commands.items():
+    group = typer.main.get_command(_app)
+    yield from (f"dualflat {flag}" for option in group.params for flag in option.opts)
+    for name, command in group.commands.items():
         yield from (f"dualflat {name} {flag}" for option in command.params for flag in option.opts)
 
 

@@ -118,3 +118,10 @@ def test_the_commands_draw(command, examples, tmp_path):
     assert run(*command, examples / "penguins.csv", "--plot", tmp_path / "p.svg").exit_code == 0
     assert "body_mass_g" in (tmp_path / "p.svg").read_text("utf-8")
     assert ".png" in run(*command, examples / "penguins.csv", "--plot", tmp_path / "p.txt").stderr
+
+
+@pytest.mark.parametrize("step", [1, 0.1, 25])
+def test_evenly_spread_values_on_a_grid_get_level_bars(step):
+    x = step * np.repeat(np.arange(18.0, 82), 3)
+    ax = dfl.plot.histogram(dfl.Distribution("gaussian").fit(x), x)
+    assert_allclose([bar.get_height() for bar in ax.patches], 1 / (64 * step))

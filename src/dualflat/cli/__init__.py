@@ -2,9 +2,11 @@
 
 import gc
 import signal
+from typing import Annotated
 
 import typer
 
+from dualflat import __version__
 from dualflat.cli._apply import apply
 from dualflat.cli._cluster import cluster
 from dualflat.cli._fit import fit
@@ -22,6 +24,21 @@ _app = typer.Typer(
 )
 for _command in (weights, fit, regress, cluster, reduce, apply):
     _app.command()(reading_files(_command))
+
+
+def _version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dualflat {__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version, and exit.")
+    ] = False,
+) -> None:
+    """Take the options that come before a command."""
 
 
 class _Stopped(BaseException):

@@ -35,7 +35,8 @@ def cluster(
     family: Annotated[
         str | None,
         typer.Option(
-            help="One family for all the columns, such as gaussian:diag, in place of auto."
+            help="One family for all the columns, such as gaussian:diag. Or one for some, as in "
+            "spend=lognormal,visits=poisson, with the rest automatic."
         ),
     ] = None,
     sample_weight: Weights = None,
@@ -52,14 +53,14 @@ def cluster(
 ) -> None:
     """Find groups among the rows, and print each one's share and profile."""
     from dualflat import Mixture
+    from dualflat.cli._choosing import families
 
     with outcome():
         settings = {
             "n_components": int(components)
             if components and components.isdecimal()
             else components,
-            "family": family,
-            "columns": column_names(columns, files),
+            **families(files, family, column_names(columns, files), sample_weight),
             "half_life": half_life,
         }
         run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)

@@ -30,8 +30,8 @@ def fit(
     family: Annotated[
         str | None,
         typer.Option(
-            help="Such as poisson, gamma, gaussian, gaussian:diag or binomial:10. Without it, the "
-            "families that suit each column are ranked by BIC."
+            help="Such as poisson, gamma, gaussian:diag, binomial:10 or auto; or for some columns, "
+            "as in spend=lognormal. Without it, the families that suit each are ranked by BIC."
         ),
     ] = None,
     columns: Columns = None,
@@ -47,12 +47,13 @@ def fit(
 ) -> None:
     """Fit a distribution to each column, with standard errors."""
     from dualflat import Distribution
+    from dualflat.cli._choosing import families
 
     with outcome():
         names = column_names(columns, files)
         if family is not None or resume is not None:
             run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)
-            settings = {"family": family, "columns": names, "half_life": half_life}
+            settings = {**families(files, family, names, sample_weight), "half_life": half_life}
             run.complete(Distribution(), settings, _described)
             return
         needy = {"half-life": half_life, "output": output, "keep": keep, "plot": plot, "save": save}

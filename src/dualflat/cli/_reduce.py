@@ -1,6 +1,5 @@
 """`dualflat reduce`."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,26 +44,15 @@ def reduce(
 ) -> None:
     """Find the principal components of the numeric columns, and print what each explains."""
     from dualflat import Subspace
+    from dualflat.cli._choosing import numeric_columns
 
     with outcome():
         names = column_names(columns, files)
         if names is None and resume is None:
-            names = _numeric_columns(files, sample_weight)
+            names = numeric_columns(files, sample_weight)
         settings = {"n_components": components, "columns": names, "half_life": half_life}
         run = Run(files, sample_weight, jobs, as_json, save, resume, output, keep, plot)
         run.complete(Subspace(max_passes=max_passes), settings, _described)
-
-
-def _numeric_columns(files: Files, sample_weight: str | None) -> list[Any]:
-    from dualflat._batch import BOOLEAN
-    from dualflat.data._input import open_table
-    from dualflat.data._source import Source
-
-    first = next(Source.choose(open_table(files), None, sample_weight).batches())
-    text = [first.keys[j] for j, levels in first.levels.items() if levels != BOOLEAN]
-    if text:
-        warnings.warn(f"Left out as text: {', '.join(map(repr, text))}.", stacklevel=1)
-    return [key for key in first.keys if key not in text]
 
 
 def _described(model: Any) -> dict[str, Any]:

@@ -16,6 +16,9 @@ def to_arrow(column: Any, key: Key) -> Any:
     """Convert a sequence, or a Narwhals series, in which None and NaN are missing."""
     try:
         if hasattr(column, "to_arrow"):
+            native = column.to_native() if hasattr(column, "to_native") else column
+            if type(getattr(native, "dtype", None)).__name__ == "SparseDtype":  # From pandas.
+                return pa.array(native.sparse.to_dense(), from_pandas=True)
             array = column.to_arrow()
             if isinstance(getattr(array.type, "value_type", None), pa.ExtensionType):
                 # Categories that are objects, such as the intervals of pandas.cut, become text.

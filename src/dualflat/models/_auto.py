@@ -12,9 +12,10 @@ from dualflat.families._categorical import Categorical
 from dualflat.families._gaussian import Gaussian
 
 MOST_WHOLE_LEVELS = 10
+IDENTIFIER = "an identifier"
 _MOST_TEXT_LEVELS = 1000
 _EVIDENCE_ROWS = 20  # With fewer rows, all being different is no sign of an identifier.
-_IDENTIFIER = re.compile(r"^(|unnamed: \d+|index|(.*[ _.-])?id)$", re.IGNORECASE)
+_ID_NAME = re.compile(r"^(|unnamed: \d+|index|(.*[ _.-])?id)$", re.IGNORECASE)
 
 
 @dataclass
@@ -85,9 +86,9 @@ class Profile:
             crowded = len(self.levels) > min((self.rows + self.repeated) / 2, _MOST_TEXT_LEVELS)
             return "an identifier, or free text" if crowded else None
         counts_rows = self.high - self.low + 1 == self.rows
-        named = isinstance(self.key, str) and _IDENTIFIER.match(self.key)
+        named = isinstance(self.key, str) and _ID_NAME.match(self.key)
         if self.whole and not (self.repeats or self.repeated) and (counts_rows or named):
-            return "an identifier"
+            return IDENTIFIER
         return None
 
     @property
@@ -120,16 +121,17 @@ def refuse_infinite(batch: Batch) -> None:
 
 
 def infer(
-    profiles: list[Profile], *, lenient: bool = False
+    profiles: list[Profile], *, lenient: bool = False, needed: bool = True
 ) -> tuple[dict[Any, Any], dict[Key, str]]:
     """Return a mapping of columns to families, and the columns left out with their reasons.
 
     Real columns are one full Gaussian. Text, booleans and a few whole numbers are categorical.
+    If a column is `needed`, leaving them all out is an error.
     """
     skipped = {one.key: reason for one in profiles if (reason := one.reason_to_skip())}
     skipped = {} if lenient else skipped
     kept = [one for one in profiles if one.key not in skipped]
-    if not kept:
+    if needed and not kept:
         reasons = "; ".join(f"{key!r} is {reason}" for key, reason in list(skipped.items())[:5])
         raise ValueError(
             f"No column is left to fit, with {max(one.rows for one in profiles)} sample(s): "

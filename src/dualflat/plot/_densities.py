@@ -69,7 +69,7 @@ def histogram(
         places = values = np.round((edges[:-1] + edges[1:]) / 2)
         whole_ticks(ax)
     else:
-        edges = np.asarray(ax.hist(x, bins, weights=shares, density=True, **_DATA)[1])
+        edges = np.asarray(ax.hist(x, _bins(x, bins), weights=shares, density=True, **_DATA)[1])
         places = values = np.linspace(edges[0], edges[-1], 402)[1:-1]
         values = np.clip(values, *family.support._ends)
     top, style = ax.get_ylim()[1], "o" if is_discrete else "-"
@@ -81,6 +81,18 @@ def histogram(
     ax.set_ylim(0, min(ax.get_ylim()[1], 2 * top))  # A density may have a pole.
     ax.legend()
     return ax
+
+
+def _bins(x: Floats, count: Any) -> Any:
+    """Give each bin as many points of the values' grid, if they have one. Else it shows a comb."""
+    gaps = np.diff(np.unique(x))
+    if not isinstance(count, int) or len(gaps) < 2 or np.ptp(x) > 100 * count * gaps.min():
+        return count
+    step = gaps.min()
+    if not np.allclose(gaps / step, np.round(gaps / step), atol=1e-3):
+        return count
+    width = step * np.ceil(np.ptp(x) / step / count)
+    return np.arange(x.min() - step / 2, x.max() + width, width).tolist()
 
 
 def family_of(model: Any, position: int) -> Any:

@@ -43,7 +43,7 @@ def simplex_path(
     Parameters
     ----------
     points
-        Rows of three weights, as collected by `callback=points.append`.
+        Rows of three weights, as collected by `points = [x0]` and `callback=points.append`.
     fun
         A function of such a point, whose contours are then drawn on both.
     axes

@@ -55,7 +55,7 @@ class Files:
         encoding: str | None = None,
         skip: int | None = None,
         types: Mapping[str, str] | None = None,
-        missing: Sequence[str] | None = None,
+        missing: Any = None,
         sheet: str | None = None,
         once: bool = False,
         scheduler: Any = None,
@@ -82,7 +82,8 @@ class Files:
         self._paths = [path for pattern in given for path in _expand(os.fspath(pattern))]
         if not self._paths:
             raise ValueError("No file was given. Name at least one.")
-        missing = [missing] if isinstance(missing, str) else missing
+        cells = [missing] if isinstance(missing, str | int | float) else missing
+        missing = None if cells is None else [str(cell) for cell in cells]
         self._reading = Reading(delimiter, decimal, skip, missing, {**(types or {})})  # type: ignore[dict-item]
         self._sheet, self._once, self._scheduler = sheet, once, scheduler
         if scheduler is not None and any(map(is_pipe, self._paths)):
@@ -164,7 +165,7 @@ class FileTable(Table):
 
 def _expand(pattern: str) -> list[str]:
     if os.path.isdir(pattern):
-        raise ValueError(f"{pattern} is a folder. Name its files, as in '{pattern}/*.csv'.")
+        raise ValueError(f"{pattern} is a folder. Name its files, as in '{pattern}/**/*.parquet'.")
     is_literal = pattern == "-" or os.path.exists(pattern)
     paths = (
         [pattern]

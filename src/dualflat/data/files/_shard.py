@@ -67,8 +67,11 @@ class Shard(ABC):
 
 def _mark_missing(batch: Batch, missing: Sequence[str]) -> None:
     """A number that stands for a gap does so however it is written, and in Parquet too."""
-    numbers = [float(cell) for cell in missing if is_number(cell)]
+    numbers = np.array([float(cell) for cell in missing if is_number(cell)])
+    with np.errstate(over="ignore"):
+        rounded = numbers.astype(np.float32)
     for j, column in enumerate(batch.values.T):
         levels = batch.levels.get(j)
-        gaps = numbers if levels is None else [c for c, own in enumerate(levels) if own in missing]
+        gaps: Any = rounded if batch.keys[j] in batch.coarse else numbers
+        gaps = gaps if levels is None else [c for c, own in enumerate(levels) if own in missing]
         column[np.isin(column, gaps)] = np.nan

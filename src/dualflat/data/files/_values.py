@@ -64,8 +64,11 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
 
 def has_marks(text: Any) -> Any:
     """Flag the cells that are numbers with a point or a comma, in one reading or the other."""
-    fits = pc.or_(*(pc.match_substring_regex(text, _shape(mark)) for mark in ".,"))
-    return pc.and_(fits, pc.match_substring_regex(text, "[.,]"))
+    return pc.and_(_are_numbers(text), pc.match_substring_regex(text, "[.,]"))
+
+
+def _are_numbers(text: Any) -> Any:
+    return pc.or_(*(pc.match_substring_regex(text, _shape(mark)) for mark in ".,"))
 
 
 def cleaned(text: Any, missing: Sequence[str]) -> Any:
@@ -94,11 +97,11 @@ def as_numbers(text: Any, mark: str) -> Any:
 def spoiler(text: Any) -> int | None:
     """Return the row of a cell that keeps a column from being numbers, if it mostly is."""
     head = text[:10_000]
-    is_number = pc.or_(*(pc.match_substring_regex(head, _shape(mark)) for mark in ".,"))
-    is_amount = pc.match_substring_regex(head, r"^[-+]?[$€£]? ?\d[\d.,]* ?(%|[$€£]|[a-zµ°]{1,3})?$")
+    bare = pc.replace_substring_regex(head, r"[$€£] ?| ?(%|[$€£]|[a-zµ°]{1,3})$", "")
+    is_amount = pc.and_(_are_numbers(bare), pc.match_substring_regex(bare, r"\d"))
     if pc.count_distinct(head.filter(is_amount)).as_py() < 6 or pc.mean(is_amount).as_py() < 0.8:
         return None
-    row = pc.index(is_number, False).as_py()
+    row = pc.index(_are_numbers(head), False).as_py()
     return None if row < 0 else int(row)
 
 

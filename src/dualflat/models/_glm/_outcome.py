@@ -165,7 +165,7 @@ def checked_numbers(response: Response, values: Any, cells: Cells, name: str) ->
             + (
                 "For counts, use cbind(successes, failures) or 'binomial:10'."
                 if shares
-                else "Correct it, or choose another family."
+                else "Correct it, give the row a weight of 0, or choose another family."
             ),
         )
     if response.trials == 1:

@@ -143,6 +143,12 @@ class Reader:
         """Yield which rows are complete, and those rows. Variance weights are read on request."""
         table = open_table(X, row_width=self.layout.width, sparse=True)
         roles = {r: key for r, key in self.roles.items() if weighted or r != "var_weight"}
+        for role, key in roles.items() if self._is_by_name(table) else ():
+            if key not in table.keys:
+                raise ValueError(
+                    f"There is no column {key!r}, which is the model's {role}. Add it: a column of "
+                    f"{0 if role == 'offset' else 1}s has no effect."
+                )
         for batch in self._batches(table, roles, [], None, closed=False):
             kept = complete_rows(batch, threads)
             kept = np.ones(len(batch), dtype=bool) if kept is None else kept
