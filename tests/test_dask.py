@@ -293,3 +293,14 @@ def test_workers_agree_on_a_column_that_starts_empty(on_cluster, tmp_path):
     model = dfl.GLM(formula="y ~ g").fit(dfl.Files(tmp_path / "*.csv", scheduler=on_cluster))
     assert model.coef_names_ == ["g[T.1]", "g[T.a]"]
     assert_allclose(model.predict(tmp_path / "1.csv")[:2], [3, 4.5])
+
+
+def test_very_many_rows_make_larger_partitions(monkeypatch, on_cluster, tmp_path):
+    from dualflat.data.cluster import _files
+
+    monkeypatch.setattr(_files, "_PARTITION_CELLS", 1)
+    monkeypatch.setattr(_files, "_MOST_PARTITIONS", 4)
+    pd.DataFrame({"x": np.arange(200.0)}).to_parquet(tmp_path / "t.parquet", row_group_size=10)
+    files = dfl.Files(tmp_path / "t.parquet", scheduler=on_cluster)
+    assert files._partitions.lengths == [50] * 4
+    assert_allclose(dfl.Distribution().fit(files).mean_, 99.5)

@@ -21,6 +21,7 @@ except ImportError:
     ) from None
 
 _PARTITION_CELLS = 2**24
+_MOST_PARTITIONS = 4096  # Unless there are more files. Beyond this the scheduler sets the pace.
 
 
 class FilePartitions:
@@ -28,7 +29,9 @@ class FilePartitions:
 
     def __init__(self, shards: Sequence[Shard], reading: Reading, scheduler: Any) -> None:
         self._keys, self._reading, self._scheduler = shards[0].keys, reading, scheduler
-        self._pieces = [piece for shard in shards for piece in shard.split(_PARTITION_CELLS)]
+        cells = sum(shard.rows or 0 for shard in shards) * len(self._keys)
+        size = max(_PARTITION_CELLS, cells // _MOST_PARTITIONS)
+        self._pieces = [piece for shard in shards for piece in shard.split(size)]
         self._warned: set[str] = set()
 
     def connected(self) -> Any:
