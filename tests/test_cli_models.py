@@ -189,6 +189,13 @@ def test_resume_reads_the_weights_that_python_named(weights, frame):
     assert_allclose(dfl.load("m").n_samples_seen_, 2 * model.n_samples_seen_)
 
 
+def test_a_terminal_that_lacks_a_letter_gets_an_escape(frame):
+    command = [*COMMAND, "fit", "old.csv", "--family", "gaussian", "-c", "größe cm"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = subprocess.run(command, capture_output=True, env=environment, check=True)
+    assert rb"gr\xf6\xdfe cm" in result.stdout
+
+
 def on_a_terminal(*command):
     screen, terminal = os.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}

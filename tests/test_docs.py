@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from test_cli import run
 
 import dualflat as dfl
 
@@ -32,6 +35,25 @@ def test_pages_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("MPLBACKEND", "agg")
     exec(compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), str(page), "exec"), {})
+
+
+COMMANDS = [
+    command
+    for page in sorted(ROOT.glob("docs/*.md"))
+    for command in re.findall(
+        r"dualflat (\w+ examples/[^`\n]*)", page.read_text("utf-8").replace("\\\n", "")
+    )
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split()[0])
+def test_commands_run(command, tmp_path, monkeypatch):
+    if "--plot" in command:
+        pytest.importorskip("matplotlib")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    result = run(*shlex.split(command))
+    assert (result.exit_code, result.stderr) == (0, "")
 
 
 def test_links_to_code_name_what_is_there():

@@ -438,3 +438,8 @@ def test_dates_with_points_are_text_without_a_warning(saved):
 def test_sparse_columns_of_pandas():
     dummies = pd.get_dummies(pd.Series(list("abca")), sparse=True, dtype=float)
     assert_allclose(dfl.Subspace(1).fit(dummies).mean_, [0.5, 0.25, 0.25])
+
+
+def test_a_word_in_a_dropped_row_is_named(saved):
+    with pytest.raises(ValueError, match="another cell is 'kg'"):
+        dfl.GLM(formula="y ~ x").fit(saved("y,x\nkg,\n1,2\n3,5\n4,4\n"))

@@ -115,16 +115,19 @@ class Batch(Weighted):
             codes = self.values[:, column]
             if levels != BOOLEAN and not np.isnan(codes).all():
                 row, word = first_word(codes, levels)
-                self.refuse(row, column, f"is the text {word!r}, but {need}.")
+                self.refuse(row, column, f"is the text {word}, but {need}.")
         return self.values
 
 
 def first_word(codes: NDArray[Any], levels: Levels) -> tuple[int, str]:
-    """Return the first row, and its label, that makes a column text."""
+    """Return the first row, and its quoted label, that makes a column text."""
     is_plain = [is_number(level) or level.lower() in ("true", "false") for level in levels]
     is_word = np.isin(codes, np.flatnonzero(np.logical_not(is_plain)))
     row = int(np.argmax(is_word if is_word.any() else codes >= 0))
-    return row, levels[int(codes[row])]
+    quoted = repr(levels[int(codes[row])])
+    if not is_word.any() and not all(is_plain):  # The word is in a row that was left out.
+        quoted += f" (another cell is {levels[is_plain.index(False)]!r})"
+    return row, quoted
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

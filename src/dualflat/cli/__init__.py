@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
 import gc
+import io
 import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -54,6 +56,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # The imports make many objects, and no garbage.
     try:
         _app(prog_name="dualflat")

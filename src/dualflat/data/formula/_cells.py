@@ -77,7 +77,7 @@ class Cells:
         values = self.column(key)
         if isinstance(values, Labels):
             row, word = first_word(values.codes, values.levels)
-            self.refuse(row, f"is the text {word!r}, but {role} is a number. Correct it.", key)
+            self.refuse(row, f"is the text {word}, but {role} is a number. Correct it.", key)
         return np.asarray(values, dtype=np.float64)
 
     def value(self, expression: Expression) -> Any:

@@ -177,7 +177,7 @@ class Coded:
             row, word = first_word(value.codes, value.levels)
             cells.refuse(
                 row,
-                f"has the text {word!r} for {name}, but the model has numbers. Correct it, or mark "
+                f"has the text {word} for {name}, but the model has numbers. Correct it, or mark "
                 "it as missing.",
             )
         if was_text and not is_text:

@@ -144,7 +144,7 @@ def checked_numbers(response: Response, values: Any, cells: Cells, name: str) ->
         row, word = first_word(values.codes, values.levels)
         cells.refuse(
             row,
-            f"has the text {word!r} for {name}, but a {response.title} outcome is a "
+            f"has the text {word} for {name}, but a {response.title} outcome is a "
             "number. For two labels, use the bernoulli family.",
         )
     if isinstance(values, Basis):
