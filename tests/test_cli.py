@@ -171,3 +171,9 @@ def test_reduce_leaves_out_an_identifier(customers):
     result = run("reduce", customers, "--json")
     assert json.loads(result.stdout)["columns"] == ["age", "spend"]
     assert "an identifier: 'customer_id'" in result.stderr
+
+
+def test_reduce_leaves_out_text_that_is_all_missing(customers):
+    path = customers.with_suffix(".parquet")
+    pd.read_csv(customers).assign(shop=None).astype({"shop": "string"}).to_parquet(path)
+    assert json.loads(run("reduce", path, "--json").stdout)["columns"] == ["age", "spend"]

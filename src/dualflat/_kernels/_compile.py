@@ -30,3 +30,10 @@ def kernel(*, fast: bool = False, signature: Any = None) -> Callable[[Function],
             return cast(Function, jit(**options)(function))
 
     return decorate
+
+
+def read_only(array: Any) -> Any:
+    """Return a view that cannot be written, so that one compiled form serves both kinds."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from dualflat._batch import Key
+from dualflat._batch import BOOLEAN, Batch
 from dualflat.data._columns import locate
 from dualflat.data._input import open_table, until_typed
 from dualflat.data._source import Source
@@ -15,15 +15,18 @@ from dualflat.models._opening import left_out_notes
 def numeric_columns(files: Any, sample_weight: str | None) -> list[Any]:
     """Return the columns whose first rows are numbers, other than identifiers."""
     first = next(Source.choose(open_table(files), None, sample_weight).batches())
-    reasons: dict[str, list[Key]] = {"text": [], IDENTIFIER: []}
-    for j, key in enumerate(first.keys):
-        (own := Profile(key)).add(first, j, quick=True)
-        if own.text or own.reason_to_skip() == IDENTIFIER:
-            reasons["text" if own.text else IDENTIFIER].append(key)
-    for reason, keys in reasons.items():
+    text = [first.keys[j] for j, levels in first.levels.items() if levels != BOOLEAN]
+    ids = [key for j, key in enumerate(first.keys) if key not in text and _is_identifier(first, j)]
+    for reason, keys in (("text", text), (IDENTIFIER, ids)):
         if keys:
             warnings.warn(f"Left out as {reason}: {', '.join(map(repr, keys))}.", stacklevel=1)
-    return [key for key in first.keys if not any(key in keys for keys in reasons.values())]
+    return [key for key in first.keys if key not in text and key not in ids]
+
+
+def _is_identifier(batch: Batch, column: int) -> bool:
+    own = Profile(batch.keys[column])
+    own.add(batch, column, quick=True)
+    return own.reason_to_skip() == IDENTIFIER
 
 
 def families(

@@ -107,7 +107,8 @@ def _agrees(model: Any, name: str, given: Any) -> bool:
     saved = getattr(model, name)
     if name == "columns":
         return set(given) == {*model._layout.keys} or given == saved
-    if name == "family" and given != saved and not {type(given), type(saved)} & {dict}:
+    is_mapped = isinstance(given, Mapping) or isinstance(saved, Mapping)
+    if name == "family" and given != saved and not is_mapped:
         is_plain = not {given, saved} & {"auto", "binomial"}
         return is_plain and as_family(given) == as_family(saved)
     if name == "formula":

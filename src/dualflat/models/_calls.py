@@ -24,7 +24,10 @@ def fitting(fit: Method) -> Method:
         if are_files(X):
             table = open_table(X)
             run = partial(fit, self, cast(Any, table).files, *args, **options)
-            until_typed(run) if is_afresh or self._state is None else run()
+            if is_afresh or self._state is None:
+                until_typed(run)
+            else:
+                run()
             self._layout.text.update(table.text(table.keys))
         else:
             fit(self, X, *args, **options)

@@ -110,11 +110,11 @@ class CompiledBlock(Block):
         return score, Information(gram)
 
     def _centre(self, coordinates: Coordinates, point: Floats) -> Floats:
+        from dualflat._kernels._compile import read_only
         from dualflat._kernels.gram import LANES, centre_rows
 
         x = self.rows.dense
-        x = (x if x.dtype in (np.float32, np.float64) else x.astype(np.float64)).view()
-        x.flags.writeable = False  # One compiled form then serves arrays of both kinds.
+        x = read_only(x if x.dtype in (np.float32, np.float64) else x.astype(np.float64))
         self._padded, eta = np.empty((len(x), (self._edge // LANES + 1) * LANES)), np.empty(len(x))
         centre_rows(x, coordinates.centre, coordinates.lead, point, self._padded, eta)
         self._dense = self._padded[:, : self._edge]

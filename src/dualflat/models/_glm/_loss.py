@@ -128,12 +128,12 @@ class Loss:
         return total
 
     def _expand_logistic(self, block: Block, point: Floats) -> Quadratic:
-        """Do as `_expand` does, in a kernel. On a narrow table, NumPy's terms are half the time."""
+        """Do as `_expand` does, in a kernel. On a narrow table, NumPy's terms cost the most."""
+        from dualflat._kernels._compile import read_only
         from dualflat._kernels.logistic import logistic_terms
 
         odds, (scores, weights) = np.abs(block.eta), np.empty((2, len(block.eta)))
-        y, reach = np.ascontiguousarray(block.rows.y).view(), float(odds.max())
-        y.flags.writeable = False  # One compiled form then serves arrays of both kinds.
+        y, reach = read_only(np.ascontiguousarray(block.rows.y)), float(odds.max())
         np.exp(np.negative(odds, odds), odds)
         deviance, pearson, weight = logistic_terms(y, block.eta, odds, scores, weights)
         score, information = block.sums(scores, weights, self.careful)
